@@ -10,24 +10,24 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/api/mapreduce"
 	"heddle/internal/console"
-	"heddle/internal/mr/jobs"
 	"heddle/internal/mr/summary"
+	"heddle/internal/mrjobs"
 )
 
 func newMapReduceCommand() *cobra.Command {
 	return group("mr", "Run MapReduce jobs",
-		newJobCommand(jobs.WordCount(), "wordcount", "Count the words of text, split on ASCII white space").Command,
-		newJobCommand(jobs.Sort(), "sort", "Sort lines in byte order").Command,
+		newJobCommand(mrjobs.WordCount(), "wordcount", "Count the words of text, split on ASCII white space").Command,
+		newJobCommand(mrjobs.Sort(), "sort", "Sort lines in byte order").Command,
 		newGrepCommand(),
 		newStreamCommand(),
 		newTeraGenCommand(),
-		newJobCommand(jobs.TeraSort(), "terasort", "Sort teragen's records").Command,
-		newJobCommand(jobs.TeraValidate(), "teravalidate", "Check that terasort's records are in order").Command,
+		newJobCommand(mrjobs.TeraSort(), "terasort", "Sort teragen's records").Command,
+		newJobCommand(mrjobs.TeraValidate(), "teravalidate", "Check that terasort's records are in order").Command,
 		newJobReportCommand(),
 		&cobra.Command{
 			Use: "serve", Short: "Do the work of a built-in job's container", Hidden: true, Args: takes(),
 			RunE: func(*cobra.Command, []string) error {
-				mapreduce.Serve(jobs.All()...)
+				mapreduce.Serve(mrjobs.All()...)
 				return errors.New("only a NodeManager runs this command")
 			},
 		},
@@ -74,42 +74,42 @@ func (j *jobCommand) run(cmd *cobra.Command, c *client.Client, _ []string) error
 }
 
 func newGrepCommand() *cobra.Command {
-	j := newJobCommand(jobs.Grep(), "grep PATTERN", "Find the lines that match a regular expression")
+	j := newJobCommand(mrjobs.Grep(), "grep PATTERN", "Find the lines that match a regular expression")
 	j.Long = "Write the lines that match PATTERN, a regular expression in RE2's syntax, in the order of the input."
-	j.addSetting("pattern", jobs.KeyPattern, "the `PATTERN`, in place of the argument")
+	j.addSetting("pattern", mrjobs.KeyPattern, "the `PATTERN`, in place of the argument")
 	count := j.Flags().Bool("count", false, "write each distinct match and how often it occurs, not the lines")
 	j.Args = func(cmd *cobra.Command, args []string) error {
-		if _, set := j.options.Settings[jobs.KeyPattern]; set {
+		if _, set := j.options.Settings[mrjobs.KeyPattern]; set {
 			return takes()(cmd, args)
 		}
 		return takes("PATTERN")(cmd, args)
 	}
 	j.PreRun = func(_ *cobra.Command, args []string) {
 		if len(args) > 0 {
-			j.options.Settings[jobs.KeyPattern] = args[0]
+			j.options.Settings[mrjobs.KeyPattern] = args[0]
 		}
 		if *count {
-			j.program = jobs.GrepCount()
+			j.program = mrjobs.GrepCount()
 		}
 	}
 	return j.Command
 }
 
 func newStreamCommand() *cobra.Command {
-	j := newJobCommand(jobs.Stream(), "stream", "Run any commands as mapper, combiner and reducer")
+	j := newJobCommand(mrjobs.Stream(), "stream", "Run any commands as mapper, combiner and reducer")
 	j.Long = "Run shell commands under Hadoop Streaming's contract. Each reads lines on stdin and writes\n" +
 		"KEY<TAB>VALUE lines on stdout; the reducer's input is sorted by key. There is one reducer unless --reduces is given."
 	j.Example = "  heddle mr stream --input logs --output counts --file map.py --file sum.py --mapper map.py --reducer sum.py"
-	j.addSetting("mapper", jobs.KeyMapper, "the mapper's `COMMAND` (default: pass lines on)")
-	j.addSetting("combiner", jobs.KeyCombiner, "the combiner's `COMMAND`")
-	j.addSetting("reducer", jobs.KeyReducer, "the reducer's `COMMAND`, or aggregate, or NONE for no reducers (default: pass lines on)")
+	j.addSetting("mapper", mrjobs.KeyMapper, "the mapper's `COMMAND` (default: pass lines on)")
+	j.addSetting("combiner", mrjobs.KeyCombiner, "the combiner's `COMMAND`")
+	j.addSetting("reducer", mrjobs.KeyReducer, "the reducer's `COMMAND`, or aggregate, or NONE for no reducers (default: pass lines on)")
 	return j.Command
 }
 
 func newTeraGenCommand() *cobra.Command {
-	j := newJobCommand(jobs.TeraGen(), "teragen", "Make records of 100 bytes for terasort")
+	j := newJobCommand(mrjobs.TeraGen(), "teragen", "Make records of 100 bytes for terasort")
 	j.Use = "teragen --rows N --output DIR"
-	j.addSetting("rows", jobs.KeyRows, "make `N` records")
+	j.addSetting("rows", mrjobs.KeyRows, "make `N` records")
 	j.Flag("input").Hidden = true
 	return j.Command
 }

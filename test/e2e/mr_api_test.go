@@ -8,7 +8,7 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/api/mapreduce"
-	"heddle/internal/mr/jobs"
+	"heddle/internal/mrjobs"
 	"heddle/test/testcluster"
 )
 
@@ -30,7 +30,7 @@ func TestJobsRunFromAProgram(t *testing.T) {
 		before := len(c.Apps())
 		ended := make(chan error, 1)
 		go func() {
-			_, err := mapreduce.Run(ctx, c.Client, jobs.Sort(), mapreduce.Options{Inputs: []string{input}, Output: c.Path("never"), Command: []string{"sleep", "600"}})
+			_, err := mapreduce.Run(ctx, c.Client, mrjobs.Sort(), mapreduce.Options{Inputs: []string{input}, Output: c.Path("never"), Command: []string{"sleep", "600"}})
 			ended <- err
 		}()
 		testcluster.Await(t, "the submission", func() bool { return len(c.Apps()) > before })

@@ -1,5 +1,5 @@
-// Package jobs holds the built-in MapReduce jobs. They are written on the public API.
-package jobs
+// Package mrjobs holds the built-in MapReduce jobs. They are written on the public API.
+package mrjobs
 
 import (
 	"errors"

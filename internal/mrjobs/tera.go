@@ -1,4 +1,4 @@
-package jobs
+package mrjobs
 
 import (
 	"bytes"
