@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"heddle/internal/retry"
+
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
@@ -59,10 +61,8 @@ func (c *Client) retry(ctx context.Context, patience time.Duration, call func() 
 				c.OnOutage(err)
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(retryPause):
+		if err := retry.Sleep(ctx, retryPause); err != nil {
+			return err
 		}
 		if time.Now().After(giveUp) || !c.awaitConnection(ctx, time.Until(giveUp)) {
 			return err

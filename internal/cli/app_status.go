@@ -11,6 +11,7 @@ import (
 	"heddle/api/client"
 	"heddle/api/heddlev1"
 	"heddle/internal/console"
+	"heddle/internal/english"
 	"heddle/internal/resource"
 )
 
@@ -70,8 +71,8 @@ func writeApp(w io.Writer, app *heddlev1.App) {
 		app.MemoryMibSeconds, resource.Size(app.Usage.GetPeakMemoryBytes())))
 	console.Field(w, "CPU", fmt.Sprintf("%d vcore-seconds allocated; %s used", app.VcoreSeconds, cpuTime(app.Usage)))
 	if preempted := app.PreemptedContainers + app.PreemptedMasters; preempted > 0 {
-		console.Field(w, "Preempted", fmt.Sprintf("%s and %s (%s)", console.Count(app.PreemptedContainers, "container"),
-			console.Count(app.PreemptedMasters, "ApplicationMaster"), resource.Format(app.Preempted)))
+		console.Field(w, "Preempted", fmt.Sprintf("%s and %s (%s)", english.Count(app.PreemptedContainers, "container"),
+			english.Count(app.PreemptedMasters, "ApplicationMaster"), resource.Format(app.Preempted)))
 	}
 	console.Field(w, "Tracking URL", console.Safe(app.TrackingUrl))
 	console.Field(w, "Logs", logStatus(app))

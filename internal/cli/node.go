@@ -10,6 +10,7 @@ import (
 	"heddle/api/client"
 	"heddle/api/heddlev1"
 	"heddle/internal/console"
+	"heddle/internal/english"
 	"heddle/internal/resource"
 )
 
@@ -76,7 +77,7 @@ func writeNode(w io.Writer, n *heddlev1.Node) {
 	console.Field(w, "Version", n.Info.GetVersion())
 	console.Field(w, "Enforcement", n.Info.GetEnforcement())
 	console.Field(w, "Capacity", resource.Format(n.Info.GetCapacity()))
-	console.Field(w, "Allocated", fmt.Sprintf("%s in %s", resource.Format(n.Allocated), console.Count(n.ContainersRunning, "container")))
+	console.Field(w, "Allocated", fmt.Sprintf("%s in %s", resource.Format(n.Allocated), english.Count(n.ContainersRunning, "container")))
 	console.Field(w, "Used", fmt.Sprintf("%s, %s cores", resource.Size(n.Usage.GetMemoryBytes()), cores(n.Usage)))
 	if n.Reservation != nil {
 		console.Field(w, "Reserved", console.Reservation(n.Reservation))
@@ -89,7 +90,7 @@ func changeNodes(change func(*cobra.Command, *client.Client, string) (*heddlev1.
 		nodes, err := forEach(args, func(id string) (*heddlev1.Node, error) { return change(cmd, c, id) })
 		return errors.Join(err, report(cmd, nodes, func(w io.Writer) {
 			for _, n := range nodes {
-				fmt.Fprintf(w, "%s is %s, with %s\n", console.Safe(n.Info.GetId()), n.State, console.Count(n.ContainersRunning, "container"))
+				fmt.Fprintf(w, "%s is %s, with %s\n", console.Safe(n.Info.GetId()), n.State, english.Count(n.ContainersRunning, "container"))
 			}
 		}))
 	})

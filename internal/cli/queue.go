@@ -18,6 +18,7 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/config"
 	"heddle/internal/console"
+	"heddle/internal/english"
 	"heddle/internal/queues"
 )
 
@@ -77,7 +78,7 @@ func newQueueCheckCommand() *cobra.Command {
 			}
 			return report(cmd, map[string]any{"queues": paths, "warnings": console.Plain(warnings)}, func(w io.Writer) {
 				writeWarnings(cmd, warnings)
-				fmt.Fprintf(w, "%s is valid: %s, %s\n", console.Safe(args[0]), console.Count(len(paths), "queue"), console.Count(len(warnings), "warning"))
+				fmt.Fprintf(w, "%s is valid: %s, %s\n", console.Safe(args[0]), english.Count(len(paths), "queue"), english.Count(len(warnings), "warning"))
 			})
 		},
 	})

@@ -13,6 +13,7 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/console"
+	"heddle/internal/english"
 	"heddle/internal/resource"
 )
 
@@ -79,7 +80,7 @@ func writeContainers(w io.Writer, containers []*heddlev1.Container) {
 }
 
 func cpuTime(usage *heddlev1.Usage) string {
-	return console.Duration(time.Duration(usage.GetCpuMs()) * time.Millisecond)
+	return english.Duration(time.Duration(usage.GetCpuMs()) * time.Millisecond)
 }
 
 func firstLine(text string) string {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"heddle/internal/console"
+	"heddle/internal/english"
 	"heddle/internal/resource"
 	"heddle/internal/sim"
 )
@@ -42,10 +43,10 @@ func newSimCommand() *cobra.Command {
 }
 
 func writeSimulation(w io.Writer, r *sim.Report) {
-	span := func(seconds float64) string { return console.Duration(time.Duration(seconds * float64(time.Second))) }
+	span := func(seconds float64) string { return english.Duration(time.Duration(seconds * float64(time.Second))) }
 	percent := func(value float64) string { return fmt.Sprintf("%.1f%%", value) }
 	console.Field(w, "Simulated", fmt.Sprintf("%s on %s with %s and %s",
-		span(r.Seconds), console.Count(r.Nodes, "node"), resource.Size(r.MemoryMiB)*resource.MiB, console.Count(r.VCores, "vcore")))
+		span(r.Seconds), english.Count(r.Nodes, "node"), resource.Size(r.MemoryMiB)*resource.MiB, english.Count(r.VCores, "vcore")))
 	console.Field(w, "Utilisation", fmt.Sprintf("%s of memory, %s of vcores", percent(r.MemoryPercent), percent(r.VCorePercent)))
 	console.Field(w, "Reservations", fmt.Sprintf("kept %s of memory idle (%.0f GiB-seconds, at most %s at once)",
 		percent(r.ReservedIdlePercent), r.ReservedIdleGiBSeconds, resource.Size(r.ReservedIdlePeakMiB)*resource.MiB))

@@ -11,6 +11,7 @@ import (
 
 	"heddle/internal/console"
 	"heddle/internal/daemon"
+	"heddle/internal/english"
 	"heddle/internal/rm"
 	"heddle/internal/store"
 )
@@ -67,7 +68,7 @@ func newStateCheckCommand() *cobra.Command {
 				err = report(cmd, state, state.write)
 			}
 			if err == nil && len(state.Damaged) > 0 {
-				return fmt.Errorf("a ResourceManager would set %s aside", console.Count(len(state.Damaged), "damaged record"))
+				return fmt.Errorf("a ResourceManager would set %s aside", english.Count(len(state.Damaged), "damaged record"))
 			}
 			return err
 		},

@@ -9,6 +9,7 @@ import (
 
 	"heddle/api/client"
 	"heddle/api/heddlev1"
+	"heddle/internal/english"
 )
 
 const (
@@ -101,7 +102,7 @@ func activity(app *heddlev1.App) string {
 	case app.Progress.GetMessage() != "":
 		return Safe(app.Progress.Message)
 	}
-	return Count(app.ContainersRunning, "container") + " running"
+	return english.Count(app.ContainersRunning, "container") + " running"
 }
 
 // explainStall says why the application waits, once for each new reason.

@@ -10,6 +10,8 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
+
+	"heddle/internal/english"
 )
 
 // Safe returns users' text as one line that cannot steer a terminal. Control characters appear escaped.
@@ -80,32 +82,10 @@ func Time(ms int64) string {
 	return time.UnixMilli(ms).Format("2006-01-02T15:04:05")
 }
 
-// Duration writes d no more exactly than people care to read.
-func Duration(d time.Duration) string {
-	switch {
-	case d < time.Second:
-		return max(d, 0).Round(time.Millisecond).String()
-	case d < time.Minute:
-		return d.Round(100 * time.Millisecond).String()
-	}
-	return d.Round(time.Second).String()
-}
-
 // Span writes the time between two Unix milliseconds. An end of 0 means now, and a start of 0 gives no text.
 func Span(startMs, endMs int64) string {
 	if startMs == 0 {
 		return ""
 	}
-	if endMs == 0 {
-		endMs = time.Now().UnixMilli()
-	}
-	return Duration(time.Duration(endMs-startMs) * time.Millisecond)
-}
-
-// Count writes n with its noun, as in "1 node" and "2 nodes".
-func Count[N int | int32 | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
+	return english.Duration(english.Between(startMs, endMs))
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/english"
 	"heddle/internal/resource"
 )
 
@@ -15,7 +16,7 @@ func WriteWait(w io.Writer, wait *heddlev1.Wait) {
 	case wait.Master:
 		subject = "The ApplicationMaster"
 	case wait.Ask != nil:
-		subject = fmt.Sprintf("An ask for %s of %s", Count(wait.Ask.Count, "container"), resource.Format(wait.Ask.Size))
+		subject = fmt.Sprintf("An ask for %s of %s", english.Count(wait.Ask.Count, "container"), resource.Format(wait.Ask.Size))
 	}
 	verb := "waits"
 	if wait.SinceAtMs != 0 {

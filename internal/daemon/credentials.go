@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"heddle/api/client"
+	"heddle/internal/atomicfile"
 	"heddle/internal/auth"
 	"heddle/internal/rm"
-	"heddle/internal/storage"
 )
 
 // The files that a ResourceManager writes into its data directory for its operator.
@@ -33,7 +33,7 @@ func writePrivate(path, content string) error {
 	if old, err := os.ReadFile(path); err == nil && string(old) == content {
 		return nil
 	}
-	return storage.WriteFile(context.Background(), storage.Local().Private(), path, strings.NewReader(content))
+	return atomicfile.Write(path, []byte(content), 0o600)
 }
 
 // writeClientFile gives whoever started the ResourceManager an admin's client

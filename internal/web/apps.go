@@ -6,6 +6,7 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
+	"heddle/internal/english"
 	"heddle/internal/web/proxy"
 )
 
@@ -35,7 +36,7 @@ func (s *Server) appsPage(r *http.Request) (page, error) {
 		"queue":     by((*heddlev1.App).GetQueue),
 		"submitted": by((*heddlev1.App).GetSubmittedAtMs),
 		"memory":    by(func(app *heddlev1.App) int64 { return app.Allocated.GetMemoryMib() }),
-		"duration":  by(func(app *heddlev1.App) time.Duration { return between(app.SubmittedAtMs, app.FinishedAtMs) }),
+		"duration":  by(func(app *heddlev1.App) time.Duration { return english.Between(app.SubmittedAtMs, app.FinishedAtMs) }),
 	})
 	err = s.backend.AddWaits(r.Context(), rows.Rows)
 	return page{Template: "apps", Title: "Applications", Section: "apps", Data: appsView{rows, tabs, queues.Queues}}, err
@@ -91,7 +92,7 @@ func realUse(app *heddlev1.App, containers []*heddlev1.Container) (memory, cpu g
 	}
 	return memory, gauge{
 		width(used.GetCpuMs(), 1000*app.VcoreSeconds),
-		formatDuration(time.Duration(used.GetCpuMs()) * time.Millisecond), limit(app.VcoreSeconds, "vcore-second"),
+		english.Duration(time.Duration(used.GetCpuMs()) * time.Millisecond), limit(app.VcoreSeconds, "vcore-second"),
 	}
 }
 
@@ -110,7 +111,7 @@ func (s *Server) containers(r *http.Request, request *heddlev1.ListContainersReq
 		"state":    by((*heddlev1.Container).GetState),
 		"node":     by((*heddlev1.Container).GetNodeId),
 		"memory":   by(func(c *heddlev1.Container) int64 { return c.Usage.GetPeakMemoryBytes() }),
-		"duration": by(func(c *heddlev1.Container) time.Duration { return between(c.StartedAtMs, c.FinishedAtMs) }),
+		"duration": by(func(c *heddlev1.Container) time.Duration { return english.Between(c.StartedAtMs, c.FinishedAtMs) }),
 	}), err
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/english"
 )
 
 const (
@@ -112,7 +113,7 @@ func (p plot) chart(title string, format func(int64) string, lines ...line) char
 	for i := range lines {
 		lines[i].Path, lines[i].Area = p.trace(lines[i].figure, top)
 	}
-	return chart{title, format(top), format(top / 2), formatDuration(p.span), formatDuration(p.span / 2), lines}
+	return chart{title, format(top), format(top / 2), english.Duration(p.span), english.Duration(p.span / 2), lines}
 }
 
 // axisTop rounds peak up to an even number with few binary digits, which reads well also as MiB.

@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/english"
 	"heddle/internal/ids"
 	"heddle/internal/resource"
 )
@@ -31,8 +32,8 @@ func parseTemplates() *template.Template {
 		"percent":   func(fraction float32) string { return strconv.Itoa(int(100*fraction)) + "%" },
 		"moment":    func(ms int64) string { return time.UnixMilli(ms).UTC().Format(time.RFC3339) },
 		"ago":       func(ms int64) string { return humanize.Time(time.UnixMilli(ms)) },
-		"between":   func(from, to int64) string { return formatDuration(between(from, to)) },
-		"millis":    func(ms int64) string { return formatDuration(time.Duration(ms) * time.Millisecond) },
+		"between":   func(from, to int64) string { return english.Duration(english.Between(from, to)) },
+		"millis":    func(ms int64) string { return english.Duration(time.Duration(ms) * time.Millisecond) },
 		"words":     words,
 		"join":      strings.Join,
 		"base":      path.Base,
@@ -80,51 +81,16 @@ func formatCores(millicores int64) string {
 	return humanize.FtoaWithDigits(float64(millicores)/1000, 2)
 }
 
-// formatCount takes any of the integer types that messages and templates hold.
-func formatCount(n any) string {
+// integer takes any of the integer types that messages and templates hold.
+func integer(n any) int64 {
 	value, _ := strconv.ParseInt(fmt.Sprint(n), 10, 64)
-	return humanize.Comma(value)
+	return value
 }
+
+func formatCount(n any) string { return humanize.Comma(integer(n)) }
 
 func plural(n any, noun string) string {
-	count := formatCount(n)
-	if count != "1" {
-		noun += "s"
-	}
-	return count + " " + noun
-}
-
-// between returns the time from one moment to another, or to now if that has not come.
-func between(fromMs, toMs int64) time.Duration {
-	if fromMs == 0 {
-		return 0
-	}
-	if toMs == 0 {
-		toMs = time.Now().UnixMilli()
-	}
-	return time.Duration(max(0, toMs-fromMs)) * time.Millisecond
-}
-
-func formatDuration(d time.Duration) string {
-	pair := func(large int, largeUnit string, small int, smallUnit string) string {
-		if small == 0 {
-			return fmt.Sprintf("%d\u00a0%s", large, largeUnit)
-		}
-		return fmt.Sprintf("%d\u00a0%s\u00a0%d\u00a0%s", large, largeUnit, small, smallUnit)
-	}
-	switch {
-	case d < time.Second:
-		return pair(int(d.Milliseconds()), "ms", 0, "")
-	case d < 10*time.Second:
-		return humanize.FtoaWithDigits(d.Seconds(), 1) + "\u00a0s"
-	case d < time.Minute:
-		return pair(int(d.Seconds()), "s", 0, "")
-	case d < time.Hour:
-		return pair(int(d.Minutes()), "min", int(d.Seconds())%60, "s")
-	case d < 24*time.Hour:
-		return pair(int(d.Hours()), "h", int(d.Minutes())%60, "min")
-	}
-	return pair(int(d.Hours())/24, "d", int(d.Hours())%24, "h")
+	return formatCount(n) + " " + english.Plural(integer(n), noun)
 }
 
 // words turns a constant such as RUNNING_WITH_FAILURE into "running with failure".

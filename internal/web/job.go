@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/english"
 )
 
 const (
@@ -102,7 +103,7 @@ type bar struct {
 func newTimeline(report *heddlev1.JobReport, end int64) timeline {
 	t := timeline{start: report.StartedAtMs, end: max(end, report.StartedAtMs+1)}
 	for quarter := range int64(5) {
-		t.Ticks = append(t.Ticks, formatDuration(time.Duration((t.end-t.start)*quarter/4)*time.Millisecond))
+		t.Ticks = append(t.Ticks, english.Duration(time.Duration((t.end-t.start)*quarter/4)*time.Millisecond))
 	}
 	t.Ticks[0] = "start"
 	if report.SlowstartAtMs != 0 && report.Reduces > 0 {
@@ -143,7 +144,7 @@ func (t timeline) band(name string, attempts []*heddlev1.TaskAttempt) band {
 // bars returns a map's one bar, or a reduce's two: its shuffle and the rest.
 func (t timeline) bars(attempt *heddlev1.TaskAttempt, lane float64) []bar {
 	phase := func(class string, from, to int64) bar {
-		title := fmt.Sprintf("%s: %s, %s, %s", attempt.Id, class, formatDuration(between(from, to)), words(attempt.State))
+		title := fmt.Sprintf("%s: %s, %s, %s", attempt.Id, class, english.Duration(english.Between(from, to)), words(attempt.State))
 		if attempt.State == heddlev1.TaskAttempt_FAILED || attempt.State == heddlev1.TaskAttempt_KILLED {
 			class = words(attempt.State)
 		}

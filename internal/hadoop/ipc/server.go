@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"heddle/internal/hadoop/hadooppb"
+	"heddle/internal/retry"
 )
 
 const (
@@ -25,8 +26,6 @@ const (
 	// idleTimeout ends a silent connection. Clients reconnect when they next call.
 	idleTimeout  = 10 * time.Minute
 	drainTimeout = 5 * time.Second
-	// acceptPause lets a shortage of file descriptors pass.
-	acceptPause = 100 * time.Millisecond
 )
 
 // Method decodes a call's request and answers it.
@@ -72,16 +71,11 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	defer connections.Wait()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	for {
-		conn, err := listener.Accept()
-		switch {
-		case err == nil:
-			connections.Go(func() { s.serveConn(ctx, conn) })
-		case ctx.Err() != nil || errors.Is(err, net.ErrClosed):
+		conn, err := retry.Accept(listener)
+		if err != nil {
 			return
-		default:
-			s.Log.Warn("cannot accept a Hadoop connection", zap.Error(err))
-			time.Sleep(acceptPause)
 		}
+		connections.Go(func() { s.serveConn(ctx, conn) })
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"heddle/internal/console"
+	"heddle/internal/english"
 	"heddle/internal/mr/job"
 )
 
@@ -164,7 +164,7 @@ func (m *master) retry(a *attempt, how outcome, reason string) {
 		if t.kind == job.Map {
 			what += " (" + t.split.String() + ")"
 		}
-		m.fail(fmt.Errorf("%s failed %s, last in %s: %s", what, console.Count(t.failures, "time"), a.Container, a.Result.Failure))
+		m.fail(fmt.Errorf("%s failed %s, last in %s: %s", what, english.Count(t.failures, "time"), a.Container, a.Result.Failure))
 	}
 }
 

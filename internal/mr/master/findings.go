@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"heddle/internal/console"
+	"heddle/internal/english"
 	"heddle/internal/mr/job"
 )
 
@@ -24,7 +24,7 @@ func (m *master) findings() []string {
 	for kind, p := range m.phases {
 		if p.skipped > 0 {
 			findings = append(findings, fmt.Sprintf("The output is incomplete: %s failed, which mapreduce.%s.failures.maxpercent allows.",
-				console.Count(p.skipped, job.Kind(kind).String()), job.Kind(kind)))
+				english.Count(p.skipped, job.Kind(kind).String()), job.Kind(kind)))
 		}
 	}
 	if len(m.attempts) > maxReportedAttempts {
@@ -66,7 +66,7 @@ func (m *master) mapSkew() string {
 		return ""
 	}
 	return printable(fmt.Sprintf("Skew: map %d (%s) took %s, and the others %s on average.",
-		worst.ID.Task, worst.task.split, console.Duration(time.Duration(most)), console.Duration(time.Duration(mean))))
+		worst.ID.Task, worst.task.split, english.Duration(time.Duration(most)), english.Duration(time.Duration(mean))))
 }
 
 func (m *master) reduceSkew() string {
@@ -76,7 +76,7 @@ func (m *master) reduceSkew() string {
 		return ""
 	}
 	return fmt.Sprintf("Skew: reduce %d got %d records under %s, and the others %d on average. A combiner or another partitioner may help.",
-		worst.ID.Task, most, console.Count(worst.Result.Counters.Task("REDUCE_INPUT_GROUPS"), "key"), mean)
+		worst.ID.Task, most, english.Count(worst.Result.Counters.Task("REDUCE_INPUT_GROUPS"), "key"), mean)
 }
 
 // idleReducers remarks on reducers that spent most of their time waiting for maps.
@@ -93,5 +93,5 @@ func (m *master) idleReducers() string {
 		return ""
 	}
 	return fmt.Sprintf("%s sat waiting for maps, for %s on average. A higher --slowstart would leave that room to others.",
-		console.Count(count, "reducer"), console.Duration(total/time.Duration(count)))
+		english.Count(count, "reducer"), english.Duration(total/time.Duration(count)))
 }

@@ -10,6 +10,7 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/console"
+	"heddle/internal/english"
 	"heddle/internal/resource"
 )
 
@@ -45,7 +46,7 @@ func Object(app *heddlev1.App, report *heddlev1.JobReport) map[string]any {
 
 // WriteCounters writes the job's size, its counters, and the remarks on it.
 func WriteCounters(w io.Writer, report *heddlev1.JobReport) {
-	fmt.Fprintf(w, "%s and %s", console.Count(report.Maps, "map"), console.Count(report.Reduces, "reduce"))
+	fmt.Fprintf(w, "%s and %s", english.Count(report.Maps, "map"), english.Count(report.Reduces, "reduce"))
 	if report.Uber {
 		fmt.Fprint(w, ", run as an uber job")
 	}
