@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
+	"path"
 	"slices"
 
 	"heddle/internal/mr/job"
 	"heddle/internal/mr/records"
 	"heddle/internal/mr/task"
 	"heddle/internal/resource"
+	"heddle/internal/storage"
 )
 
 // Options say what a job runs on.
@@ -70,10 +71,15 @@ func (p *planner) checkOutput(ctx context.Context, location string) error {
 	if err != nil {
 		return fmt.Errorf("output: %w", err)
 	}
+	clean := path.Clean(dir)
+	if dir != clean && dir != clean+"/" {
+		return fmt.Errorf(`the output %s has "//", "." or ".." in its key: write %s`, location, store.URL(clean))
+	}
+	dir = clean
 	p.Output, p.Roots = store.URL(dir), p.stores.Roots()
-	if _, err = store.Stat(ctx, dir); err == nil {
+	if exists, err := storage.Exists(ctx, store, dir); exists {
 		return fmt.Errorf("the output directory %s already exists", location)
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	} else if err != nil {
 		return fmt.Errorf("output %s: %w", location, err)
 	}
 	return nil

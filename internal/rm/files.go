@@ -38,6 +38,7 @@ func (s *Server) openShared(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("log store: %w", err)
 	}
+	root = path.Clean(root)
 	s.shared, s.sharedRoot, s.logs = shared.Private(), root, logs.NewStore(shared, root)
 	if err := s.logs.Prepare(ctx); err != nil {
 		return fmt.Errorf("log store: %w", err)

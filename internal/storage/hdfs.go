@@ -111,7 +111,7 @@ func (h hadoopFS) Stat(_ context.Context, path string) (Entry, error) {
 	if err != nil {
 		return Entry{}, h.fail("stat", path, err)
 	}
-	return entryOf(path, info), nil
+	return entryOf(path, info, hdfsVersion(info)), nil
 }
 
 func (h hadoopFS) List(_ context.Context, dir string) ([]Entry, error) {
@@ -122,7 +122,7 @@ func (h hadoopFS) List(_ context.Context, dir string) ([]Entry, error) {
 	entries := make([]Entry, 0, len(infos))
 	for _, info := range infos {
 		if !isStaged(info.Name()) {
-			entries = append(entries, entryOf(path.Join(dir, info.Name()), info))
+			entries = append(entries, entryOf(path.Join(dir, info.Name()), info, hdfsVersion(info)))
 		}
 	}
 	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })
@@ -130,9 +130,20 @@ func (h hadoopFS) List(_ context.Context, dir string) ([]Entry, error) {
 }
 
 func (h hadoopFS) Open(ctx context.Context, path string, offset, length int64) (io.ReadCloser, error) {
+	return h.OpenVersion(ctx, path, "", offset, length)
+}
+
+func hdfsVersion(info fs.FileInfo) string {
+	return fmt.Sprint(info.Sys().(*hdfs.FileStatus).GetFileId(), info.Size(), info.ModTime().UnixMilli())
+}
+
+func (h hadoopFS) OpenVersion(ctx context.Context, path, version string, offset, length int64) (io.ReadCloser, error) {
 	file, err := h.client.Open(path)
 	if err != nil {
-		return nil, h.fail("open", path, err)
+		return nil, changedIfMissing(h.fail("open", path, err), h.URL(path), version)
+	}
+	if version != "" && hdfsVersion(file.Stat()) != version {
+		return nil, h.fail("open", path, ErrChanged)
 	}
 	if offset > 0 {
 		if _, err := file.Seek(min(offset, file.Stat().Size()), io.SeekStart); err != nil {

@@ -3,7 +3,6 @@ package storage
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -24,22 +23,22 @@ func (local) Close() error                                    { return nil }
 func (local) Blocks(context.Context, string) ([]Block, error) { return nil, nil }
 
 func (local) Stat(_ context.Context, path string) (Entry, error) {
-	info, err := os.Stat(path)
+	info, err := lookUp(os.Stat, path)
 	if err != nil {
 		return Entry{}, err
 	}
-	return entryOf(path, info), nil
+	return entryOf(path, info, localVersion(info)), nil
 }
 
-func entryOf(path string, info fs.FileInfo) Entry {
+func entryOf(path string, info fs.FileInfo, version string) Entry {
 	if info.IsDir() {
 		return Entry{Path: path, ModTime: info.ModTime(), IsDir: true}
 	}
-	return Entry{Path: path, Size: info.Size(), ModTime: info.ModTime()}
+	return Entry{Path: path, Size: info.Size(), ModTime: info.ModTime(), Version: version}
 }
 
 func (local) List(_ context.Context, dir string) ([]Entry, error) {
-	children, err := os.ReadDir(dir)
+	children, err := lookUp(os.ReadDir, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -59,23 +58,9 @@ func (local) List(_ context.Context, dir string) ([]Entry, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		entries = append(entries, entryOf(path, info))
+		entries = append(entries, entryOf(path, info, localVersion(info)))
 	}
 	return entries, nil
-}
-
-func (local) Open(_ context.Context, path string, offset, length int64) (io.ReadCloser, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	if offset > 0 {
-		if _, err := file.Seek(offset, io.SeekStart); err != nil {
-			file.Close()
-			return nil, err
-		}
-	}
-	return limit(file, length), nil
 }
 
 func (l local) Create(_ context.Context, path string) (Writer, error) {

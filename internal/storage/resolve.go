@@ -12,7 +12,7 @@ import (
 
 // Resolve returns the file system that holds location, and the path within it.
 // A location is a plain path, or a file://, hdfs:// or s3:// URL. Nothing in it
-// is escaped: spaces, colons, % and ? are part of the name.
+// is escaped: spaces, colons, % and ? are part of the name, as are "//", "." and ".." in an S3 key.
 //
 // Credentials come from the environment and the user's files, or in a container from its Secrets.
 func Resolve(location string) (FS, string, error) {
@@ -100,7 +100,7 @@ func parse(location string) (place, error) {
 	case p.isS3() && authority == "":
 		return place{}, fmt.Errorf("%s names no bucket: write s3://BUCKET/PATH", location)
 	case p.isS3():
-		p.scheme = "s3"
+		p.scheme, p.path = "s3", "/"+name
 	case p.scheme != "file" && p.scheme != "hdfs":
 		return place{}, fmt.Errorf("%s:// is not supported: use a path, file://, hdfs:// or s3://", p.scheme)
 	}

@@ -52,8 +52,8 @@ func openS3(a *s3Access, bucket string) (FS, error) {
 func keyOf(path string) string { return strings.TrimPrefix(path, "/") }
 
 func prefixOf(dir string) string {
-	if dir == "/" {
-		return ""
+	if strings.HasSuffix(dir, "/") {
+		return keyOf(dir)
 	}
 	return keyOf(dir) + "/"
 }
@@ -91,11 +91,11 @@ func (s *s3) fail(op, path string, err error) error {
 }
 
 func (s *s3) Stat(ctx context.Context, path string) (Entry, error) {
-	if path != "/" {
+	if !strings.HasSuffix(path, "/") {
 		info, err := s.core.StatObject(ctx, s.bucket, keyOf(path), minio.StatObjectOptions{})
 		// Some servers answer for a directory as if it were an empty object.
 		if err == nil && info.Size > 0 {
-			return Entry{Path: path, Size: info.Size, ModTime: info.LastModified}, nil
+			return Entry{Path: path, Size: info.Size, ModTime: info.LastModified, Version: info.ETag}, nil
 		} else if err == nil {
 			return s.statEmpty(ctx, Entry{Path: path, ModTime: info.LastModified}, true)
 		} else if err = s.fail("stat", path, err); !errors.Is(err, fs.ErrNotExist) {
@@ -123,9 +123,11 @@ func (s *s3) List(ctx context.Context, dir string) ([]Entry, error) {
 		if object.Err != nil {
 			return nil, s.fail("list", dir, object.Err)
 		}
-		if exists = true; object.Key != prefixOf(dir) {
-			key, isDir := strings.CutSuffix(object.Key, "/")
-			entries = append(entries, Entry{Path: "/" + key, Size: object.Size, ModTime: object.LastModified, IsDir: isDir})
+		exists = true
+		if path := "/" + object.Key; object.Size > 0 || !strings.HasSuffix(path, "/") {
+			entries = append(entries, Entry{Path: path, Size: object.Size, ModTime: object.LastModified, Version: object.ETag})
+		} else if object.Key != prefixOf(dir) {
+			entries = append(entries, Entry{Path: dirPath(path), IsDir: true})
 		}
 	}
 	// A cancelled listing just stops, and must not pass for a whole one.
@@ -137,7 +139,11 @@ func (s *s3) List(ctx context.Context, dir string) ([]Entry, error) {
 }
 
 func (s *s3) Open(ctx context.Context, path string, offset, length int64) (io.ReadCloser, error) {
-	r := &s3Reader{ctx: ctx, s3: s, path: path, offset: offset, end: -1}
+	return s.OpenVersion(ctx, path, "", offset, length)
+}
+
+func (s *s3) OpenVersion(ctx context.Context, path, version string, offset, length int64) (io.ReadCloser, error) {
+	r := &s3Reader{ctx: ctx, s3: s, path: path, etag: version, offset: offset, end: -1}
 	if length >= 0 {
 		r.end = offset + max(length, 1)
 	}
@@ -165,16 +171,18 @@ func (r *s3Reader) request() error {
 		options.Set("Range", fmt.Sprintf("bytes=%d-", r.offset))
 	}
 	body, info, _, err := r.s3.core.GetObject(r.ctx, r.s3.bucket, keyOf(r.path), options)
-	if minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable && r.etag == "" {
-		body, err = http.NoBody, nil
-	} else if err == nil && r.etag != "" && r.etag != info.ETag {
+	if minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable {
+		body = http.NoBody
+		info, err = r.s3.core.StatObject(r.ctx, r.s3.bucket, keyOf(r.path), minio.StatObjectOptions{})
+	}
+	if err == nil && r.etag != "" && r.etag != info.ETag {
 		body.Close()
-		err = errors.New("the object changed while it was read")
+		err = ErrChanged
 	}
 	if err == nil {
 		r.body, r.etag, r.progressed = body, info.ETag, false
 	}
-	return r.s3.fail("open", r.path, err)
+	return changedIfMissing(r.s3.fail("open", r.path, err), r.s3.URL(r.path), r.etag)
 }
 
 func (r *s3Reader) Read(p []byte) (int, error) {

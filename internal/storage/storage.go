@@ -21,6 +21,9 @@ type FS interface {
 	List(ctx context.Context, dir string) ([]Entry, error)
 	// Open reads length bytes from offset; a negative length reads to the end.
 	Open(ctx context.Context, path string, offset, length int64) (io.ReadCloser, error)
+	// OpenVersion is Open for the file as Stat or List saw it. Once the file has been changed or removed,
+	// opening or reading fails with ErrChanged: no byte of another version is returned.
+	OpenVersion(ctx context.Context, path, version string, offset, length int64) (io.ReadCloser, error)
 	// Create starts a file, making its parents. Nothing appears at path until it is published.
 	Create(ctx context.Context, path string) (Writer, error)
 	// Publish makes a staged file appear at its path, whole, replacing any other.
@@ -47,6 +50,47 @@ type Entry struct {
 	Size    int64
 	ModTime time.Time
 	IsDir   bool
+	// Version changes whenever a file's content may have. It is opaque, and the same on every host.
+	Version string
+}
+
+// ErrChanged means that a file is no longer the version that was asked for.
+var ErrChanged = errors.New("it was changed or removed after it was listed")
+
+// changedIfMissing is for an error from opening a version, if there is one.
+func changedIfMissing(err error, url, version string) error {
+	if version != "" && errors.Is(err, fs.ErrNotExist) {
+		return &fs.PathError{Op: "open", Path: url, Err: ErrChanged}
+	}
+	return err
+}
+
+// Split returns a path's directory and its last name. Unlike path.Dir it
+// cleans nothing, since "//", "." and ".." are part of an S3 key.
+func Split(name string) (dir, base string) {
+	dir, base = path.Split(name)
+	return dirPath(dir), base
+}
+
+// dirPath drops a directory's final slash, unless its last name is empty.
+func dirPath(dir string) string {
+	if dir == "/" || strings.HasSuffix(dir, "//") {
+		return dir
+	}
+	return strings.TrimSuffix(dir, "/")
+}
+
+// Exists reports whether there is anything at a path that another host is about to create.
+// Unlike Stat, it leaves no miss in an NFS client's cache.
+func Exists(ctx context.Context, store FS, path string) (bool, error) {
+	if _, isLocal := store.(local); isLocal && unlisted(path, isNFS) {
+		return false, nil
+	}
+	_, err := store.Stat(ctx, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // Block is a range of a file, and the hosts that hold it.

@@ -29,7 +29,9 @@ func (s *Stores) Resolve(location string) (storage.FS, string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for root, store := range s.open {
-		if name, ok := strings.CutPrefix(location, root); ok {
+		if name, ok := strings.CutPrefix(location, root); ok && strings.HasPrefix(root, "s3:") {
+			return store, "/" + name, nil // a key is taken as it is
+		} else if ok {
 			return store, path.Clean("/" + name), nil
 		}
 	}
@@ -72,6 +74,8 @@ func Display(url string) string { return strings.TrimPrefix(url, "file://") }
 type File struct {
 	URL  string
 	Size int64
+	// Version is the one that every map must read.
+	Version string
 }
 
 // ListInputs returns the files that locations name: files, directories with all beneath them, or globs.
@@ -105,7 +109,7 @@ func appendFiles(ctx context.Context, files []File, store storage.FS, entries []
 			if err := checkReadable(url, entry.Size); err != nil {
 				return nil, err
 			}
-			files = append(files, File{url, entry.Size})
+			files = append(files, File{url, entry.Size, entry.Version})
 		case depth == maxDepth:
 			return nil, fmt.Errorf("the input %s is more than %d directories deep", Display(url), maxDepth)
 		default:
@@ -134,7 +138,10 @@ func checkReadable(url string, size int64) error {
 	return nil
 }
 
-func hidden(name string) bool { return strings.IndexAny(path.Base(name), "._") == 0 }
+func hidden(name string) bool {
+	_, base := path.Split(name)
+	return strings.IndexAny(base, "._") == 0 && base != "." && base != ".."
+}
 
 // match returns what a path names. It is a glob only if nothing has that very name.
 func match(ctx context.Context, store storage.FS, name string) ([]storage.Entry, error) {
@@ -148,11 +155,12 @@ func match(ctx context.Context, store storage.FS, name string) ([]storage.Entry,
 	if !strings.ContainsAny(name, "*?[{") {
 		return nil, nil
 	}
-	parents, err := match(ctx, store, path.Dir(name))
+	dir, base := storage.Split(strings.TrimSuffix(name, "/"))
+	parents, err := match(ctx, store, dir)
 	if err != nil {
 		return nil, err
 	}
-	patterns, err := expandBraces(strings.ReplaceAll(path.Base(name), "[!", "[^"))
+	patterns, err := expandBraces(strings.ReplaceAll(base, "[!", "[^"))
 	if err != nil {
 		return nil, err
 	}

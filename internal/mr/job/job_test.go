@@ -13,7 +13,7 @@ import (
 
 func TestSplits(t *testing.T) {
 	const k = 1 << 10
-	files := []File{{"file:///big", 305 * k}, {"file:///empty", 0}, {"file:///a.gz", 500 * k}, {"file:///x", 30 * k}, {"file:///y", 60 * k}, {"file:///z", 30 * k}}
+	files := []File{{URL: "file:///big", Size: 305 * k}, {URL: "file:///empty", Size: 0}, {URL: "file:///a.gz", Size: 500 * k}, {URL: "file:///x", Size: 30 * k}, {URL: "file:///y", Size: 60 * k}, {URL: "file:///z", Size: 30 * k}}
 	splits, err := MakeSplits(t.Context(), &Stores{}, files, 100*k)
 	require.NoError(t, err)
 	var names []string
@@ -22,7 +22,7 @@ func TestSplits(t *testing.T) {
 	}
 	require.Equal(t, []string{"/big:0+102400", "/big:102400+102400", "/big:204800+107520", "/a.gz", "/x and /y", "/z"}, names)
 
-	_, err = MakeSplits(t.Context(), &Stores{}, []File{{"file:///huge", 1 << 50}}, 1)
+	_, err = MakeSplits(t.Context(), &Stores{}, []File{{URL: "file:///huge", Size: 1 << 50}}, 1)
 	require.ErrorContains(t, err, "makes more than 500000 maps")
 }
 
@@ -56,7 +56,7 @@ func TestPlanFormat(t *testing.T) {
 	require.NoError(t, Read(sample, &plan))
 	require.Equal(t, Plan{
 		Setup:  Setup{Settings: map[string]string{KeyReduces: "1"}, Output: "file:///out", Maps: 1, Reduces: 1},
-		Splits: []Split{{Pieces: []Piece{{File{"file:///in", 10}, 0, 10}}}},
+		Splits: []Split{{Pieces: []Piece{{File{URL: "file:///in", Size: 10}, 0, 10}}}},
 	}, plan)
 
 	var newer bytes.Buffer

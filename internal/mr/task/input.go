@@ -58,7 +58,7 @@ func (a *Attempt) openInput(piece job.Piece, scanner *Scanner) (*Input, error) {
 	if err != nil {
 		return in, err
 	}
-	file, err := store.Open(a.Context, name, start, piece.Size-start)
+	file, err := store.OpenVersion(a.Context, name, piece.Version, start, piece.Size-start)
 	if err != nil {
 		return in, err
 	}

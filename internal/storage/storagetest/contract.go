@@ -4,6 +4,7 @@ package storagetest
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"io/fs"
 	"math/rand/v2"
@@ -21,7 +22,7 @@ import (
 func Contract(t *testing.T, location string) {
 	for name, check := range map[string]func(*fixture){
 		"Missing": missing, "Ranges": ranges, "Names": names, "List": list, "Large": large,
-		"Publish": publish, "Abort": abort, "Discard": discard, "Mkdir": mkdir, "RemoveAll": removeAll,
+		"Versions": versions, "Publish": publish, "Abort": abort, "Discard": discard, "Mkdir": mkdir, "RemoveAll": removeAll,
 	} {
 		t.Run(name, func(t *testing.T) {
 			store, dir, err := storage.Resolve(location + "/" + name)
@@ -131,7 +132,7 @@ func list(f *fixture) {
 	require.Equal(f, []string{"a/", "a.txt", "b", "c/"}, f.list("."))
 	file, err := f.fs.Stat(f.Context(), f.path("b"))
 	require.NoError(f, err)
-	require.Equal(f, storage.Entry{Path: f.path("b"), Size: 5, ModTime: file.ModTime}, file)
+	require.Equal(f, storage.Entry{Path: f.path("b"), Size: 5, ModTime: file.ModTime, Version: file.Version}, file)
 	require.False(f, file.ModTime.IsZero())
 	dir, err := f.fs.Stat(f.Context(), f.path("a"))
 	require.NoError(f, err)
@@ -144,6 +145,32 @@ func large(f *fixture) {
 	f.write("large", string(content))
 	require.True(f, bytes.Equal(content, []byte(f.read("large", 0, -1))))
 	require.Equal(f, string(content[8<<20-5:][:10]), f.read("large", 8<<20-5, 10))
+}
+
+func versions(f *fixture) {
+	for name, change := range map[string]func(name string){
+		"same size": func(name string) { f.write(name, "9876543210") },
+		"longer":    func(name string) { f.write(name, "0123456789+") },
+		"shorter":   func(name string) { f.write(name, "01") },
+		"removed":   func(name string) { require.NoError(f, f.fs.RemoveAll(f.Context(), f.path(name))) },
+	} {
+		f.write(name+"/file", "0123456789")
+		listed, err := f.fs.List(f.Context(), f.path(name))
+		require.NoError(f, err)
+		seen, err := f.fs.Stat(f.Context(), listed[0].Path)
+		require.NoError(f, err)
+		require.Equal(f, listed[0].Version, seen.Version)
+		r, err := f.fs.OpenVersion(f.Context(), seen.Path, seen.Version, 5, 3)
+		require.NoError(f, err)
+		content, err := io.ReadAll(r)
+		require.NoError(f, errors.Join(err, r.Close()))
+		require.Equal(f, "567", string(content))
+
+		change(name + "/file")
+		_, err = f.fs.OpenVersion(f.Context(), seen.Path, seen.Version, 5, 3)
+		require.ErrorIs(f, err, storage.ErrChanged, name)
+		require.ErrorContains(f, err, seen.Path)
+	}
 }
 
 // Two attempts stage the same path, and another process publishes one of them.
