@@ -7,8 +7,8 @@ import (
 
 	"heddle/internal/hadoop"
 	hadoopshuffle "heddle/internal/hadoop/shuffle"
+	"heddle/internal/mr/shuffle"
 	"heddle/internal/nm"
-	"heddle/internal/nm/shuffle"
 )
 
 // newAgent returns a NodeManager with its auxiliary services.

@@ -18,8 +18,8 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/ids"
 	"heddle/internal/mr/job"
+	"heddle/internal/mr/shuffle"
 	engine "heddle/internal/mr/task"
-	"heddle/internal/nm/shuffle"
 )
 
 // askPatience bounds a question to the ResourceManager that the job can do without.

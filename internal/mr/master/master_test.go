@@ -22,8 +22,8 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/mr/job"
 	"heddle/internal/mr/records"
+	"heddle/internal/mr/shuffle"
 	engine "heddle/internal/mr/task"
-	"heddle/internal/nm/shuffle"
 	"heddle/internal/storage"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"heddle/internal/mr/job"
 	"heddle/internal/mr/records"
-	"heddle/internal/nm/shuffle"
+	"heddle/internal/mr/shuffle"
 )
 
 const (
