@@ -460,7 +460,10 @@ type LaunchSpec struct {
 	// Small private files to write into the container's directory, by name.
 	Secrets map[string][]byte `protobuf:"bytes,5,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Handed to the node's auxiliary services, such as the shuffle, by service name.
-	ServiceData   map[string][]byte `protobuf:"bytes,6,rep,name=service_data,json=serviceData,proto3" json:"service_data,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ServiceData map[string][]byte `protobuf:"bytes,6,rep,name=service_data,json=serviceData,proto3" json:"service_data,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How the user gives this container more memory: the text that goes before a
+	// size in the advice when it runs out. The default is "--memory ".
+	MemoryOption  string `protobuf:"bytes,7,opt,name=memory_option,json=memoryOption,proto3" json:"memory_option,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +538,13 @@ func (x *LaunchSpec) GetServiceData() map[string][]byte {
 		return x.ServiceData
 	}
 	return nil
+}
+
+func (x *LaunchSpec) GetMemoryOption() string {
+	if x != nil {
+		return x.MemoryOption
+	}
+	return ""
 }
 
 // A file that a node fetches before a container starts.
@@ -1025,7 +1035,7 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\rexpires_at_ms\x18\x05 \x01(\x03R\vexpiresAtMs\x12\x1a\n" +
 	"\bpriority\x18\x06 \x01(\x05R\bpriority\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\a \x01(\x03R\trequestId\"\xd3\x03\n" +
+	"request_id\x18\a \x01(\x03R\trequestId\"\xf8\x03\n" +
 	"\n" +
 	"LaunchSpec\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
@@ -1033,7 +1043,8 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\x03env\x18\x03 \x03(\v2\x1e.heddle.v1.LaunchSpec.EnvEntryR\x03env\x12,\n" +
 	"\x05files\x18\x04 \x03(\v2\x16.heddle.v1.ShippedFileR\x05files\x12<\n" +
 	"\asecrets\x18\x05 \x03(\v2\".heddle.v1.LaunchSpec.SecretsEntryR\asecrets\x12I\n" +
-	"\fservice_data\x18\x06 \x03(\v2&.heddle.v1.LaunchSpec.ServiceDataEntryR\vserviceData\x1a6\n" +
+	"\fservice_data\x18\x06 \x03(\v2&.heddle.v1.LaunchSpec.ServiceDataEntryR\vserviceData\x12#\n" +
+	"\rmemory_option\x18\a \x01(\tR\fmemoryOption\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +

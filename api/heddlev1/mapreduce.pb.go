@@ -92,9 +92,12 @@ type JobReport struct {
 	Counters      []*Counter     `protobuf:"bytes,11,rep,name=counters,proto3" json:"counters,omitempty"`
 	Attempts      []*TaskAttempt `protobuf:"bytes,12,rep,name=attempts,proto3" json:"attempts,omitempty"`
 	// Remarks for the user, such as skew or reducers that sat waiting.
-	Findings      []string `protobuf:"bytes,13,rep,name=findings,proto3" json:"findings,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Findings []string `protobuf:"bytes,13,rep,name=findings,proto3" json:"findings,omitempty"`
+	// With automatic slow-start, why reducers were asked for when they were, or
+	// that they have not been yet. slowstart and slowstart_maps then say what it chose.
+	SlowstartReason string `protobuf:"bytes,14,opt,name=slowstart_reason,json=slowstartReason,proto3" json:"slowstart_reason,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *JobReport) Reset() {
@@ -216,6 +219,13 @@ func (x *JobReport) GetFindings() []string {
 		return x.Findings
 	}
 	return nil
+}
+
+func (x *JobReport) GetSlowstartReason() string {
+	if x != nil {
+		return x.SlowstartReason
+	}
+	return ""
 }
 
 type Counter struct {
@@ -481,7 +491,7 @@ var File_heddle_v1_mapreduce_proto protoreflect.FileDescriptor
 
 const file_heddle_v1_mapreduce_proto_rawDesc = "" +
 	"\n" +
-	"\x19heddle/v1/mapreduce.proto\x12\theddle.v1\"\xc4\x03\n" +
+	"\x19heddle/v1/mapreduce.proto\x12\theddle.v1\"\xef\x03\n" +
 	"\tJobReport\x12\x12\n" +
 	"\x04maps\x18\x01 \x01(\x05R\x04maps\x12\x18\n" +
 	"\areduces\x18\x02 \x01(\x05R\areduces\x12\x1b\n" +
@@ -496,7 +506,8 @@ const file_heddle_v1_mapreduce_proto_rawDesc = "" +
 	" \x01(\x03R\ffinishedAtMs\x12.\n" +
 	"\bcounters\x18\v \x03(\v2\x12.heddle.v1.CounterR\bcounters\x122\n" +
 	"\battempts\x18\f \x03(\v2\x16.heddle.v1.TaskAttemptR\battempts\x12\x1a\n" +
-	"\bfindings\x18\r \x03(\tR\bfindings\"I\n" +
+	"\bfindings\x18\r \x03(\tR\bfindings\x12)\n" +
+	"\x10slowstart_reason\x18\x0e \x01(\tR\x0fslowstartReason\"I\n" +
 	"\aCounter\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +

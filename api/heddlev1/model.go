@@ -27,7 +27,12 @@ const (
 	EnvRM = "HEDDLE_RM"
 	// EnvCA is the fingerprint of the cluster's certificate authority.
 	EnvCA = "HEDDLE_CA"
+	// EnvCgroups lists, with colons, the directories of the container's cgroups. It is empty where there are none.
+	EnvCgroups = "HEDDLE_CGROUPS"
 )
+
+// StopNotice appears in a container's directory before its node signals any of its processes.
+const StopNotice = ".heddle-stopping"
 
 // MasterTokenFile is the private file, in an ApplicationMaster's directory, that holds its bearer token.
 const MasterTokenFile = ".heddle-token"

@@ -21,7 +21,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Output, "output", "", "the `DIR` to make for the part files")
 	flags.StringArrayVar(&o.Files, "file", nil, "put this `FILE` in each task's working directory; may repeat")
 	o.addSetting(flags, "reduces", job.KeyReduces, "run `N` reducers; with 0, the maps write the output (default: by the job and its input)")
-	o.addSetting(flags, "slowstart", job.KeySlowstart, "ask for no reducer until this `FRACTION` of the maps is done (default 0.05)")
+	o.addSetting(flags, "slowstart", job.KeySlowstart, "ask for no reducer until this `FRACTION` of the maps is done; with auto, until the shuffle would end with the last map (default 0.05)")
 	o.addSetting(flags, "split-size", job.KeySplitSize, "give each map this `SIZE` of input (default: enough to use the cluster, from 8m to 512m)")
 	o.addSetting(flags, "uber", job.KeyUber, "run a small job's tasks in turn, in the ApplicationMaster's container")
 	flags.Lookup("uber").Value, flags.Lookup("uber").NoOptDefVal = switchValue{flags.Lookup("uber").Value}, "true"

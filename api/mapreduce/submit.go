@@ -145,6 +145,7 @@ func (p *planner) completeMaster(ctx context.Context, c *client.Client, spec *he
 	if err != nil {
 		return err
 	}
+	spec.MemoryOption = p.config.MasterMemoryOption(&p.Plan)
 	// The client makes the secret, so that every attempt of the ApplicationMaster has the same one.
 	spec.Secrets = map[string][]byte{job.SecretFile: []byte(rand.Text())}
 	maps.Copy(spec.Secrets, credentials)

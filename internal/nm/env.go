@@ -38,6 +38,7 @@ func (a *Agent) environmentOf(t *task, logDir string, spec *heddlev1.LaunchSpec)
 		heddlev1.EnvLocalDirs:   strings.Join(t.app.scratchDirs(), ","),
 		heddlev1.EnvRM:          strings.Join(a.rmAddresses(), ","),
 		heddlev1.EnvCA:          a.identity.ca,
+		heddlev1.EnvCgroups:     strings.Join(t.Process.Cgroups, ":"),
 		"NM_PORT":               strconv.Itoa(portOf(a.port)),
 		"NM_HTTP_PORT":          strconv.Itoa(portOf(a.httpPort)),
 		"USER":                  t.Claims.User,

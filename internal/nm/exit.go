@@ -1,6 +1,7 @@
 package nm
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"syscall"
@@ -25,7 +26,7 @@ func (a *Agent) exitOf(t *task, result container.Result, logDir string) *heddlev
 	case stop != nil && stop.Code != heddlev1.ExitOverMemory:
 		exit.Code, exit.Diagnostics = stop.Code, stop.Diagnostics
 	case stop != nil || result.Usage.OverMemory:
-		exit.Code, exit.Diagnostics = heddlev1.ExitOverMemory, overMemory(t.Process, result.Usage.PeakBytes)
+		exit.Code, exit.Diagnostics = heddlev1.ExitOverMemory, overMemory(t.Process, t.MemoryOption, result.Usage.PeakBytes)
 	case !result.Known:
 		exit.Code, exit.Diagnostics = heddlev1.ExitAborted, "it was killed while its NodeManager was down, and left no exit status"
 	case result.Status != 0:
@@ -45,13 +46,13 @@ func describeStatus(status int) string {
 	return fmt.Sprintf("the command exited with status %d", status)
 }
 
-func overMemory(handle container.Handle, peakBytes int64) string {
+func overMemory(handle container.Handle, option string, peakBytes int64) string {
 	const step = 64 * resource.MiB
 	limit, peak := resource.Size(handle.MemoryBytes), resource.Size(peakBytes)
 	// Under a cgroup the peak cannot pass the limit, so the true need is unknown.
 	try := (max(2*limit, peak+peak/4) + step - 1) / step * step
 	return fmt.Sprintf("the container ran out of memory: its limit is %s and its peak was %s (enforced by %s). "+
-		"Ask for more, such as --memory %dm", limit, peak, handle.Mode, try.MiB())
+		"Ask for more, such as %s%dm", limit, peak, handle.Mode, cmp.Or(option, "--memory "), try.MiB())
 }
 
 // tailOf returns the last lines of a file that the account controls.

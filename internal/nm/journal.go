@@ -28,6 +28,8 @@ type taskRecord struct {
 	Dir     string                    `json:"dir"`
 	Devices map[string][]int          `json:"devices,omitempty"`
 	Process container.Handle          `json:"process"`
+	// MemoryOption is the launch spec's.
+	MemoryOption string `json:"memory_option,omitempty"`
 	// Cached names the entries of the file cache that it uses.
 	Cached []string `json:"cached,omitempty"`
 	// Stop is the exit to report because it was told to stop.

@@ -109,7 +109,10 @@ func (a *Agent) start(t *task, spec *heddlev1.LaunchSpec, logDir string, files *
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the container: %w", err)
 	}
-	a.warn("record a start", a.record(t, func() { t.process, t.Process, t.sampledAt = process, process.Handle, time.Now() }))
+	a.warn("record a start", a.record(t, func() {
+		t.process, t.Process, t.sampledAt = process, process.Handle, time.Now()
+		t.MemoryOption = clip(spec.MemoryOption)
+	}))
 	return process, nil
 }
 

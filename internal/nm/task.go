@@ -2,6 +2,7 @@ package nm
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -87,9 +88,20 @@ func (a *Agent) stopTask(t *task, exit *heddlev1.Exit) {
 	a.mu.Unlock()
 	if first {
 		go func() {
-			a.warn("record a stop", a.record(t, func() {}))
+			var dir string
+			a.warn("record a stop", a.record(t, func() { dir = t.Dir }))
+			t.leaveStopNotice(dir)
 			t.cancel()
 		}()
+	}
+}
+
+// leaveStopNotice lets a container tell work that ended by itself from work that a signal cut short,
+// whichever of its processes is signalled first. Unlike a file, a directory is never made through a link.
+func (t *task) leaveStopNotice(dir string) {
+	if dir != "" {
+		// It fails if nothing has started yet.
+		_ = t.app.Account.Do(func() error { return os.Mkdir(filepath.Join(dir, heddlev1.StopNotice), 0o700) })
 	}
 }
 

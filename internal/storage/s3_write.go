@@ -120,6 +120,10 @@ func (s *s3) stagedParts(ctx context.Context, staged Staged) (parts []minio.Comp
 }
 
 func (s *s3) Discard(ctx context.Context, dir string) error {
+	return s.abortUploads(ctx, dir, func(string) bool { return true })
+}
+
+func (s *s3) abortUploads(ctx context.Context, dir string, chosen func(key string) bool) error {
 	var uploads []minio.ObjectMultipartInfo
 	for upload := range s.core.ListIncompleteUploads(ctx, s.bucket, prefixOf(dir), true) {
 		uploads = append(uploads, upload)
@@ -127,6 +131,9 @@ func (s *s3) Discard(ctx context.Context, dir string) error {
 	for _, upload := range uploads {
 		if upload.Err != nil {
 			return s.fail("discard", dir, upload.Err)
+		}
+		if !chosen(upload.Key) {
+			continue
 		}
 		err := s.fail("discard", "/"+upload.Key, s.core.AbortMultipartUpload(ctx, s.bucket, upload.Key, upload.UploadID))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {

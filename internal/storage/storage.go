@@ -31,6 +31,11 @@ type FS interface {
 	Publish(ctx context.Context, staged Staged) error
 	// Discard drops every file that was created beneath dir and not published.
 	Discard(ctx context.Context, dir string) error
+	// DiscardFiles is Discard for the files directly in dir. Where other programs' unfinished
+	// files look like Heddle's, as on S3, it drops only those whose names ours accepts.
+	DiscardFiles(ctx context.Context, dir string, ours func(name string) bool) error
+	// RemoveEmpty removes a directory if it holds nothing. Anything else stays, and is no error.
+	RemoveEmpty(ctx context.Context, dir string) error
 	// Mkdir makes a directory and its parents, and fails with fs.ErrExist if it is there.
 	Mkdir(ctx context.Context, dir string) error
 	// RemoveAll removes a file or a tree. A missing one is no error.

@@ -27,6 +27,7 @@ const (
 	KeyCompress     = "mapreduce.output.fileoutputformat.compress"
 	KeyCodec        = "mapreduce.output.fileoutputformat.compress.codec"
 	KeyMapMemory    = "mapreduce.map.memory.mb"
+	KeyMasterMemory = "yarn.app.mapreduce.am.resource.mb"
 	KeySortMemory   = "mapreduce.task.io.sort.mb"
 	KeyReduceMemory = "mapreduce.reduce.memory.mb"
 )
@@ -69,6 +70,8 @@ type Config struct {
 	Master         Size
 	MasterAttempts int
 
+	// AutoSlowstart leaves it to the ApplicationMaster when to ask for reducers.
+	AutoSlowstart                           bool
 	Slowstart                               *big.Rat
 	RampUpLimit, PreemptionLimit            float64
 	PreemptDelay, UnconditionalPreemptDelay time.Duration
@@ -111,11 +114,11 @@ func (c *Config) parsers() map[string]parser {
 	parsers := map[string]parser{
 		KeyName: text(&c.Name), KeyQueue: text(&c.Queue),
 		KeyMaps: number(&c.Maps, 1, MaxMaps), KeyReduces: number(&c.Reduces, 0, MaxReduces),
-		"yarn.app.mapreduce.am.resource.mb":         mebibytes(&c.Master.MemoryMiB, 64),
+		KeyMasterMemory: mebibytes(&c.Master.MemoryMiB, 64),
 		"yarn.app.mapreduce.am.resource.cpu-vcores": number(&c.Master.Vcores, 0, many),
 		"mapreduce.am.max-attempts":                 number(&c.MasterAttempts, 1, many),
 
-		KeySlowstart: exactFraction(c.Slowstart),
+		KeySlowstart: c.parseSlowstart,
 		"yarn.app.mapreduce.am.job.reduce.rampup.limit":                             fraction(&c.RampUpLimit),
 		"yarn.app.mapreduce.am.job.reduce.preemption.limit":                         fraction(&c.PreemptionLimit),
 		"mapreduce.job.reducer.preempt.delay.sec":                                   duration(&c.PreemptDelay, time.Second, 0),

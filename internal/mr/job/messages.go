@@ -86,7 +86,9 @@ type Result struct {
 	Failure string
 	// Blameless means that the failure is a map's.
 	Blameless bool
-	Counters  Counters
+	// Outage means that the failure is the storage's, and may pass.
+	Outage   bool
+	Counters Counters
 	// Files are its part file and its side files, ready to be published.
 	Files []storage.Staged
 }

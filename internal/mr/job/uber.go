@@ -39,6 +39,14 @@ func (c *Config) UberObstacle(maps, reduces int, inputBytes int64) string {
 	return ""
 }
 
+// MasterMemoryOption returns what goes before a size, on a command line, to give the ApplicationMaster that much memory.
+func (c *Config) MasterMemoryOption(plan *Plan) string {
+	if plan.Uber && c.Master.MemoryMiB == Auto {
+		return "--memory "
+	}
+	return "-D " + KeyMasterMemory + "="
+}
+
 // MasterSize returns the size of the ApplicationMaster's container. Unless it is set, it is just enough for the plan.
 func (c *Config) MasterSize(plan *Plan) Size {
 	items := int64(plan.Maps + plan.Reduces)

@@ -23,6 +23,7 @@ func Contract(t *testing.T, location string) {
 	for name, check := range map[string]func(*fixture){
 		"Missing": missing, "Ranges": ranges, "Names": names, "List": list, "Large": large,
 		"Versions": versions, "Publish": publish, "Abort": abort, "Discard": discard, "Mkdir": mkdir, "RemoveAll": removeAll,
+		"DiscardFiles": discardFiles, "RemoveEmpty": removeEmpty,
 	} {
 		t.Run(name, func(t *testing.T) {
 			store, dir, err := storage.Resolve(location + "/" + name)

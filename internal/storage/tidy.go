@@ -1,0 +1,77 @@
+package storage
+
+// These operations clean up in a directory that others may be writing to.
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"github.com/minio/minio-go/v7"
+)
+
+// unlessKept drops the errors of finding nothing to remove, or something that must stay.
+func unlessKept(err error) error {
+	// ErrExist covers a directory that is not empty.
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) || errors.Is(err, syscall.ENOTDIR) {
+		return nil
+	}
+	return err
+}
+
+func (local) DiscardFiles(_ context.Context, dir string, _ func(string) bool) error {
+	entries, err := os.ReadDir(dir)
+	err = unlessKept(err)
+	for _, entry := range entries {
+		if isStaged(entry.Name()) {
+			err = errors.Join(err, unlessKept(os.Remove(path.Join(dir, entry.Name()))))
+		}
+	}
+	return err
+}
+
+func (local) RemoveEmpty(_ context.Context, dir string) error {
+	if err := unlessKept(syscall.Rmdir(dir)); err != nil {
+		return &fs.PathError{Op: "remove", Path: dir, Err: err}
+	}
+	return nil
+}
+
+func (h hadoopFS) DiscardFiles(ctx context.Context, dir string, _ func(string) bool) error {
+	infos, err := h.client.ReadDir(dir)
+	err = h.fail("discard", dir, unlessKept(err))
+	for _, info := range infos {
+		if isStaged(info.Name()) {
+			err = errors.Join(err, h.RemoveAll(ctx, path.Join(dir, info.Name())))
+		}
+	}
+	return err
+}
+
+func (h hadoopFS) RemoveEmpty(_ context.Context, dir string) error {
+	info, err := h.client.Stat(dir)
+	if err == nil && info.IsDir() {
+		err = h.client.Remove(dir)
+	}
+	return h.fail("remove", dir, unlessKept(err))
+}
+
+func (s *s3) DiscardFiles(ctx context.Context, dir string, ours func(string) bool) error {
+	return s.abortUploads(ctx, dir, func(key string) bool {
+		name := strings.TrimPrefix(key, prefixOf(dir))
+		return !strings.Contains(name, "/") && ours(name)
+	})
+}
+
+func (s *s3) RemoveEmpty(ctx context.Context, dir string) error {
+	entries, err := s.List(ctx, dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) || len(entries) > 0 {
+		return err
+	}
+	// Only the directory's marker goes, so an object that has just arrived is safe.
+	return unlessKept(s.fail("remove", dir, s.core.RemoveObject(ctx, s.bucket, prefixOf(dir), minio.RemoveObjectOptions{})))
+}
