@@ -136,6 +136,64 @@ func (App_State) EnumDescriptor() ([]byte, []int) {
 	return file_heddle_v1_app_proto_rawDescGZIP(), []int{2, 0}
 }
 
+// The state and the final status in one word. Go's App.Outcome works it out.
+type App_Outcome int32
+
+const (
+	// NEW or ACCEPTED.
+	App_OUTCOME_PENDING   App_Outcome = 0
+	App_OUTCOME_RUNNING   App_Outcome = 1
+	App_OUTCOME_SUCCEEDED App_Outcome = 2
+	// It ended without success and was not killed, whether or not its ApplicationMaster reported so.
+	App_OUTCOME_FAILED App_Outcome = 3
+	App_OUTCOME_KILLED App_Outcome = 4
+)
+
+// Enum value maps for App_Outcome.
+var (
+	App_Outcome_name = map[int32]string{
+		0: "OUTCOME_PENDING",
+		1: "OUTCOME_RUNNING",
+		2: "OUTCOME_SUCCEEDED",
+		3: "OUTCOME_FAILED",
+		4: "OUTCOME_KILLED",
+	}
+	App_Outcome_value = map[string]int32{
+		"OUTCOME_PENDING":   0,
+		"OUTCOME_RUNNING":   1,
+		"OUTCOME_SUCCEEDED": 2,
+		"OUTCOME_FAILED":    3,
+		"OUTCOME_KILLED":    4,
+	}
+)
+
+func (x App_Outcome) Enum() *App_Outcome {
+	p := new(App_Outcome)
+	*p = x
+	return p
+}
+
+func (x App_Outcome) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (App_Outcome) Descriptor() protoreflect.EnumDescriptor {
+	return file_heddle_v1_app_proto_enumTypes[2].Descriptor()
+}
+
+func (App_Outcome) Type() protoreflect.EnumType {
+	return &file_heddle_v1_app_proto_enumTypes[2]
+}
+
+func (x App_Outcome) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use App_Outcome.Descriptor instead.
+func (App_Outcome) EnumDescriptor() ([]byte, []int) {
+	return file_heddle_v1_app_proto_rawDescGZIP(), []int{2, 1}
+}
+
 type Attempt_State int32
 
 const (
@@ -186,11 +244,11 @@ func (x Attempt_State) String() string {
 }
 
 func (Attempt_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_heddle_v1_app_proto_enumTypes[2].Descriptor()
+	return file_heddle_v1_app_proto_enumTypes[3].Descriptor()
 }
 
 func (Attempt_State) Type() protoreflect.EnumType {
-	return &file_heddle_v1_app_proto_enumTypes[2]
+	return &file_heddle_v1_app_proto_enumTypes[3]
 }
 
 func (x Attempt_State) Number() protoreflect.EnumNumber {
@@ -246,11 +304,11 @@ func (x LogStatus_State) String() string {
 }
 
 func (LogStatus_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_heddle_v1_app_proto_enumTypes[3].Descriptor()
+	return file_heddle_v1_app_proto_enumTypes[4].Descriptor()
 }
 
 func (LogStatus_State) Type() protoreflect.EnumType {
-	return &file_heddle_v1_app_proto_enumTypes[3]
+	return &file_heddle_v1_app_proto_enumTypes[4]
 }
 
 func (x LogStatus_State) Number() protoreflect.EnumNumber {
@@ -540,9 +598,15 @@ type App struct {
 	// Every node that has run one of its containers.
 	Nodes []*AppNode `protobuf:"bytes,34,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// The worst of its nodes' log states.
-	LogState      LogStatus_State `protobuf:"varint,35,opt,name=log_state,json=logState,proto3,enum=heddle.v1.LogStatus_State" json:"log_state,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LogState   LogStatus_State `protobuf:"varint,35,opt,name=log_state,json=logState,proto3,enum=heddle.v1.LogStatus_State" json:"log_state,omitempty"`
+	GpuSeconds int64           `protobuf:"varint,36,opt,name=gpu_seconds,json=gpuSeconds,proto3" json:"gpu_seconds,omitempty"`
+	// What its containers really used of memory_mib_seconds.
+	UsedMemoryMibSeconds int64 `protobuf:"varint,37,opt,name=used_memory_mib_seconds,json=usedMemoryMibSeconds,proto3" json:"used_memory_mib_seconds,omitempty"`
+	ContainersEnded      int64 `protobuf:"varint,38,opt,name=containers_ended,json=containersEnded,proto3" json:"containers_ended,omitempty"`
+	// Those of them that failed. One that was released, or stopped at the application's end, did not.
+	ContainersFailed int64 `protobuf:"varint,39,opt,name=containers_failed,json=containersFailed,proto3" json:"containers_failed,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *App) Reset() {
@@ -818,6 +882,34 @@ func (x *App) GetLogState() LogStatus_State {
 		return x.LogState
 	}
 	return LogStatus_NOT_START
+}
+
+func (x *App) GetGpuSeconds() int64 {
+	if x != nil {
+		return x.GpuSeconds
+	}
+	return 0
+}
+
+func (x *App) GetUsedMemoryMibSeconds() int64 {
+	if x != nil {
+		return x.UsedMemoryMibSeconds
+	}
+	return 0
+}
+
+func (x *App) GetContainersEnded() int64 {
+	if x != nil {
+		return x.ContainersEnded
+	}
+	return 0
+}
+
+func (x *App) GetContainersFailed() int64 {
+	if x != nil {
+		return x.ContainersFailed
+	}
+	return 0
 }
 
 // One try at running an application's ApplicationMaster.
@@ -1104,7 +1196,7 @@ const file_heddle_v1_app_proto_rawDesc = "" +
 	"\t_priority\"@\n" +
 	"\bProgress\x12\x1a\n" +
 	"\bfraction\x18\x01 \x01(\x02R\bfraction\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x8c\v\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xb0\r\n" +
 	"\x03App\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1141,7 +1233,12 @@ const file_heddle_v1_app_proto_rawDesc = "" +
 	"\fmaster_label\x18  \x01(\tR\vmasterLabel\x12%\n" +
 	"\x05waits\x18! \x03(\v2\x0f.heddle.v1.WaitR\x05waits\x12(\n" +
 	"\x05nodes\x18\" \x03(\v2\x12.heddle.v1.AppNodeR\x05nodes\x127\n" +
-	"\tlog_state\x18# \x01(\x0e2\x1a.heddle.v1.LogStatus.StateR\blogState\"Q\n" +
+	"\tlog_state\x18# \x01(\x0e2\x1a.heddle.v1.LogStatus.StateR\blogState\x12\x1f\n" +
+	"\vgpu_seconds\x18$ \x01(\x03R\n" +
+	"gpuSeconds\x125\n" +
+	"\x17used_memory_mib_seconds\x18% \x01(\x03R\x14usedMemoryMibSeconds\x12)\n" +
+	"\x10containers_ended\x18& \x01(\x03R\x0fcontainersEnded\x12+\n" +
+	"\x11containers_failed\x18' \x01(\x03R\x10containersFailed\"Q\n" +
 	"\x05State\x12\a\n" +
 	"\x03NEW\x10\x00\x12\f\n" +
 	"\bACCEPTED\x10\x01\x12\v\n" +
@@ -1150,7 +1247,13 @@ const file_heddle_v1_app_proto_rawDesc = "" +
 	"\n" +
 	"\x06FAILED\x10\x04\x12\n" +
 	"\n" +
-	"\x06KILLED\x10\x05\"\x95\x04\n" +
+	"\x06KILLED\x10\x05\"r\n" +
+	"\aOutcome\x12\x13\n" +
+	"\x0fOUTCOME_PENDING\x10\x00\x12\x13\n" +
+	"\x0fOUTCOME_RUNNING\x10\x01\x12\x15\n" +
+	"\x11OUTCOME_SUCCEEDED\x10\x02\x12\x12\n" +
+	"\x0eOUTCOME_FAILED\x10\x03\x12\x12\n" +
+	"\x0eOUTCOME_KILLED\x10\x04\"\x95\x04\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x05R\x06number\x12.\n" +
@@ -1212,43 +1315,44 @@ func file_heddle_v1_app_proto_rawDescGZIP() []byte {
 	return file_heddle_v1_app_proto_rawDescData
 }
 
-var file_heddle_v1_app_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_heddle_v1_app_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_heddle_v1_app_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_heddle_v1_app_proto_goTypes = []any{
 	(FinalStatus)(0),     // 0: heddle.v1.FinalStatus
 	(App_State)(0),       // 1: heddle.v1.App.State
-	(Attempt_State)(0),   // 2: heddle.v1.Attempt.State
-	(LogStatus_State)(0), // 3: heddle.v1.LogStatus.State
-	(*AppSpec)(nil),      // 4: heddle.v1.AppSpec
-	(*Progress)(nil),     // 5: heddle.v1.Progress
-	(*App)(nil),          // 6: heddle.v1.App
-	(*Attempt)(nil),      // 7: heddle.v1.Attempt
-	(*AppNode)(nil),      // 8: heddle.v1.AppNode
-	(*LogStatus)(nil),    // 9: heddle.v1.LogStatus
-	(*LaunchSpec)(nil),   // 10: heddle.v1.LaunchSpec
-	(*Resource)(nil),     // 11: heddle.v1.Resource
-	(*Usage)(nil),        // 12: heddle.v1.Usage
-	(*Wait)(nil),         // 13: heddle.v1.Wait
+	(App_Outcome)(0),     // 2: heddle.v1.App.Outcome
+	(Attempt_State)(0),   // 3: heddle.v1.Attempt.State
+	(LogStatus_State)(0), // 4: heddle.v1.LogStatus.State
+	(*AppSpec)(nil),      // 5: heddle.v1.AppSpec
+	(*Progress)(nil),     // 6: heddle.v1.Progress
+	(*App)(nil),          // 7: heddle.v1.App
+	(*Attempt)(nil),      // 8: heddle.v1.Attempt
+	(*AppNode)(nil),      // 9: heddle.v1.AppNode
+	(*LogStatus)(nil),    // 10: heddle.v1.LogStatus
+	(*LaunchSpec)(nil),   // 11: heddle.v1.LaunchSpec
+	(*Resource)(nil),     // 12: heddle.v1.Resource
+	(*Usage)(nil),        // 13: heddle.v1.Usage
+	(*Wait)(nil),         // 14: heddle.v1.Wait
 }
 var file_heddle_v1_app_proto_depIdxs = []int32{
-	10, // 0: heddle.v1.AppSpec.master:type_name -> heddle.v1.LaunchSpec
-	11, // 1: heddle.v1.AppSpec.master_size:type_name -> heddle.v1.Resource
-	11, // 2: heddle.v1.AppSpec.expected_sizes:type_name -> heddle.v1.Resource
+	11, // 0: heddle.v1.AppSpec.master:type_name -> heddle.v1.LaunchSpec
+	12, // 1: heddle.v1.AppSpec.master_size:type_name -> heddle.v1.Resource
+	12, // 2: heddle.v1.AppSpec.expected_sizes:type_name -> heddle.v1.Resource
 	1,  // 3: heddle.v1.App.state:type_name -> heddle.v1.App.State
 	0,  // 4: heddle.v1.App.final_status:type_name -> heddle.v1.FinalStatus
-	5,  // 5: heddle.v1.App.progress:type_name -> heddle.v1.Progress
-	11, // 6: heddle.v1.App.allocated:type_name -> heddle.v1.Resource
-	11, // 7: heddle.v1.App.reserved:type_name -> heddle.v1.Resource
-	11, // 8: heddle.v1.App.pending:type_name -> heddle.v1.Resource
-	12, // 9: heddle.v1.App.usage:type_name -> heddle.v1.Usage
-	11, // 10: heddle.v1.App.preempted:type_name -> heddle.v1.Resource
-	7,  // 11: heddle.v1.App.attempts:type_name -> heddle.v1.Attempt
-	13, // 12: heddle.v1.App.waits:type_name -> heddle.v1.Wait
-	8,  // 13: heddle.v1.App.nodes:type_name -> heddle.v1.AppNode
-	3,  // 14: heddle.v1.App.log_state:type_name -> heddle.v1.LogStatus.State
-	2,  // 15: heddle.v1.Attempt.state:type_name -> heddle.v1.Attempt.State
-	9,  // 16: heddle.v1.AppNode.logs:type_name -> heddle.v1.LogStatus
-	3,  // 17: heddle.v1.LogStatus.state:type_name -> heddle.v1.LogStatus.State
+	6,  // 5: heddle.v1.App.progress:type_name -> heddle.v1.Progress
+	12, // 6: heddle.v1.App.allocated:type_name -> heddle.v1.Resource
+	12, // 7: heddle.v1.App.reserved:type_name -> heddle.v1.Resource
+	12, // 8: heddle.v1.App.pending:type_name -> heddle.v1.Resource
+	13, // 9: heddle.v1.App.usage:type_name -> heddle.v1.Usage
+	12, // 10: heddle.v1.App.preempted:type_name -> heddle.v1.Resource
+	8,  // 11: heddle.v1.App.attempts:type_name -> heddle.v1.Attempt
+	14, // 12: heddle.v1.App.waits:type_name -> heddle.v1.Wait
+	9,  // 13: heddle.v1.App.nodes:type_name -> heddle.v1.AppNode
+	4,  // 14: heddle.v1.App.log_state:type_name -> heddle.v1.LogStatus.State
+	3,  // 15: heddle.v1.Attempt.state:type_name -> heddle.v1.Attempt.State
+	10, // 16: heddle.v1.AppNode.logs:type_name -> heddle.v1.LogStatus
+	4,  // 17: heddle.v1.LogStatus.state:type_name -> heddle.v1.LogStatus.State
 	18, // [18:18] is the sub-list for method output_type
 	18, // [18:18] is the sub-list for method input_type
 	18, // [18:18] is the sub-list for extension type_name
@@ -1269,7 +1373,7 @@ func file_heddle_v1_app_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_heddle_v1_app_proto_rawDesc), len(file_heddle_v1_app_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -23,6 +23,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type UsageRequest_By int32
+
+const (
+	UsageRequest_USER  UsageRequest_By = 0
+	UsageRequest_QUEUE UsageRequest_By = 1
+	UsageRequest_APP   UsageRequest_By = 2
+)
+
+// Enum value maps for UsageRequest_By.
+var (
+	UsageRequest_By_name = map[int32]string{
+		0: "USER",
+		1: "QUEUE",
+		2: "APP",
+	}
+	UsageRequest_By_value = map[string]int32{
+		"USER":  0,
+		"QUEUE": 1,
+		"APP":   2,
+	}
+)
+
+func (x UsageRequest_By) Enum() *UsageRequest_By {
+	p := new(UsageRequest_By)
+	*p = x
+	return p
+}
+
+func (x UsageRequest_By) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (UsageRequest_By) Descriptor() protoreflect.EnumDescriptor {
+	return file_heddle_v1_client_proto_enumTypes[0].Descriptor()
+}
+
+func (UsageRequest_By) Type() protoreflect.EnumType {
+	return &file_heddle_v1_client_proto_enumTypes[0]
+}
+
+func (x UsageRequest_By) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use UsageRequest_By.Descriptor instead.
+func (UsageRequest_By) EnumDescriptor() ([]byte, []int) {
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{9, 0}
+}
+
 type Empty struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -89,7 +138,7 @@ type ClusterStatus struct {
 	Usage *Usage `protobuf:"bytes,18,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Waiting applications and asks, by Wait.reason.
 	Waits map[string]int32 `protobuf:"bytes,19,rep,name=waits,proto3" json:"waits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// Since this ResourceManager became the leader.
+	// Since the cluster was founded.
 	ContainersGranted   int64 `protobuf:"varint,20,opt,name=containers_granted,json=containersGranted,proto3" json:"containers_granted,omitempty"`
 	ContainersPreempted int64 `protobuf:"varint,21,opt,name=containers_preempted,json=containersPreempted,proto3" json:"containers_preempted,omitempty"`
 	// Whom the ResourceManager takes the caller for.
@@ -282,16 +331,21 @@ func (x *ClusterStatus) GetCaller() string {
 	return ""
 }
 
-// Applications by state. Those that have left the history still count.
+// Applications, since the cluster was founded. Only pending and running ever go down.
 type AppCounts struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Submitted int32                  `protobuf:"varint,1,opt,name=submitted,proto3" json:"submitted,omitempty"`
-	Pending   int32                  `protobuf:"varint,2,opt,name=pending,proto3" json:"pending,omitempty"`
-	Running   int32                  `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
-	// State FINISHED, whatever the final status.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An application counts here for the queue that it was submitted to, and below for the one that it was last in.
+	Submitted int32 `protobuf:"varint,1,opt,name=submitted,proto3" json:"submitted,omitempty"`
+	// These five count by Outcome.
+	Pending   int32 `protobuf:"varint,2,opt,name=pending,proto3" json:"pending,omitempty"`
+	Running   int32 `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
+	Succeeded int32 `protobuf:"varint,7,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	Failed    int32 `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
+	Killed    int32 `protobuf:"varint,6,opt,name=killed,proto3" json:"killed,omitempty"`
+	// These three count the ended ones again, by App.State, as YARN does: FINISHED, FAILED and KILLED.
 	Completed     int32 `protobuf:"varint,4,opt,name=completed,proto3" json:"completed,omitempty"`
-	Failed        int32 `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
-	Killed        int32 `protobuf:"varint,6,opt,name=killed,proto3" json:"killed,omitempty"`
+	StateFailed   int32 `protobuf:"varint,8,opt,name=state_failed,json=stateFailed,proto3" json:"state_failed,omitempty"`
+	StateKilled   int32 `protobuf:"varint,9,opt,name=state_killed,json=stateKilled,proto3" json:"state_killed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -347,9 +401,9 @@ func (x *AppCounts) GetRunning() int32 {
 	return 0
 }
 
-func (x *AppCounts) GetCompleted() int32 {
+func (x *AppCounts) GetSucceeded() int32 {
 	if x != nil {
-		return x.Completed
+		return x.Succeeded
 	}
 	return 0
 }
@@ -364,6 +418,27 @@ func (x *AppCounts) GetFailed() int32 {
 func (x *AppCounts) GetKilled() int32 {
 	if x != nil {
 		return x.Killed
+	}
+	return 0
+}
+
+func (x *AppCounts) GetCompleted() int32 {
+	if x != nil {
+		return x.Completed
+	}
+	return 0
+}
+
+func (x *AppCounts) GetStateFailed() int32 {
+	if x != nil {
+		return x.StateFailed
+	}
+	return 0
+}
+
+func (x *AppCounts) GetStateKilled() int32 {
+	if x != nil {
+		return x.StateKilled
 	}
 	return 0
 }
@@ -588,15 +663,25 @@ func (x *SubmitResponse) GetMasterToken() string {
 	return ""
 }
 
-// Selects applications, newest first. Empty fields select everything.
+// Selects applications, newest first, from the whole history. Empty fields select everything.
 type ListAppsRequest struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	States []App_State            `protobuf:"varint,1,rep,packed,name=states,proto3,enum=heddle.v1.App_State" json:"states,omitempty"`
-	User   string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
-	// A leaf's name, or any queue's path.
-	Queue string   `protobuf:"bytes,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An application must have one of the states or one of the outcomes.
+	States   []App_State   `protobuf:"varint,1,rep,packed,name=states,proto3,enum=heddle.v1.App_State" json:"states,omitempty"`
+	Outcomes []App_Outcome `protobuf:"varint,8,rep,packed,name=outcomes,proto3,enum=heddle.v1.App_Outcome" json:"outcomes,omitempty"`
+	User     string        `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// A queue's name or path. It selects the queues beneath it too.
+	Queue string `protobuf:"bytes,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	// It must have one of the types and one of the tags, in any letter case.
 	Types []string `protobuf:"bytes,4,rep,name=types,proto3" json:"types,omitempty"`
-	// The most to return. 0 returns all.
+	Tags  []string `protobuf:"bytes,9,rep,name=tags,proto3" json:"tags,omitempty"`
+	// The whole name, in which * stands for any text.
+	Name string `protobuf:"bytes,10,opt,name=name,proto3" json:"name,omitempty"`
+	// Part of the name, ID, user or type, in any letter case.
+	Search string `protobuf:"bytes,11,opt,name=search,proto3" json:"search,omitempty"`
+	// Leaves out those that ended before this time.
+	SinceAtMs int64 `protobuf:"varint,12,opt,name=since_at_ms,json=sinceAtMs,proto3" json:"since_at_ms,omitempty"`
+	// The most to return. 0 returns every live and recent one, and at most 1,000 older ones.
 	Limit int32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Only applications older than this one, for paging.
 	Before string `protobuf:"bytes,6,opt,name=before,proto3" json:"before,omitempty"`
@@ -643,6 +728,13 @@ func (x *ListAppsRequest) GetStates() []App_State {
 	return nil
 }
 
+func (x *ListAppsRequest) GetOutcomes() []App_Outcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
 func (x *ListAppsRequest) GetUser() string {
 	if x != nil {
 		return x.User
@@ -662,6 +754,34 @@ func (x *ListAppsRequest) GetTypes() []string {
 		return x.Types
 	}
 	return nil
+}
+
+func (x *ListAppsRequest) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *ListAppsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListAppsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
+func (x *ListAppsRequest) GetSinceAtMs() int64 {
+	if x != nil {
+		return x.SinceAtMs
+	}
+	return 0
 }
 
 func (x *ListAppsRequest) GetLimit() int32 {
@@ -686,8 +806,10 @@ func (x *ListAppsRequest) GetWaits() bool {
 }
 
 type AppList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Apps          []*App                 `protobuf:"bytes,1,rep,name=apps,proto3" json:"apps,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Apps  []*App                 `protobuf:"bytes,1,rep,name=apps,proto3" json:"apps,omitempty"`
+	// Set if the limit left some out: the request's before for the next page.
+	NextBefore    string `protobuf:"bytes,2,opt,name=next_before,json=nextBefore,proto3" json:"next_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -729,6 +851,475 @@ func (x *AppList) GetApps() []*App {
 	return nil
 }
 
+func (x *AppList) GetNextBefore() string {
+	if x != nil {
+		return x.NextBefore
+	}
+	return ""
+}
+
+// Asks what applications held and used.
+type UsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	By    UsageRequest_By        `protobuf:"varint,1,opt,name=by,proto3,enum=heddle.v1.UsageRequest_By" json:"by,omitempty"`
+	// The start of the span, which ends now. 0 covers the whole history.
+	SinceAtMs int64 `protobuf:"varint,2,opt,name=since_at_ms,json=sinceAtMs,proto3" json:"since_at_ms,omitempty"`
+	// Only this user's applications, and only those in or beneath this queue.
+	User  string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Queue string `protobuf:"bytes,4,opt,name=queue,proto3" json:"queue,omitempty"`
+	// The most rows to return. 0 means 1,000.
+	Limit         int32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageRequest) Reset() {
+	*x = UsageRequest{}
+	mi := &file_heddle_v1_client_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageRequest) ProtoMessage() {}
+
+func (x *UsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_client_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageRequest.ProtoReflect.Descriptor instead.
+func (*UsageRequest) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *UsageRequest) GetBy() UsageRequest_By {
+	if x != nil {
+		return x.By
+	}
+	return UsageRequest_USER
+}
+
+func (x *UsageRequest) GetSinceAtMs() int64 {
+	if x != nil {
+		return x.SinceAtMs
+	}
+	return 0
+}
+
+func (x *UsageRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *UsageRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *UsageRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+// An application that began before the span counts for the part of its life that lies within.
+type UsageReport struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By memory granted, largest first.
+	Rows []*UsageRow `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
+	// All applications, also those of rows that the limit left out.
+	Total       *UsageRow `protobuf:"bytes,2,opt,name=total,proto3" json:"total,omitempty"`
+	RowsLeftOut int64     `protobuf:"varint,3,opt,name=rows_left_out,json=rowsLeftOut,proto3" json:"rows_left_out,omitempty"`
+	// The applications that would have saved most with smaller containers.
+	OverAsks []*OverAsk `protobuf:"bytes,4,rep,name=over_asks,json=overAsks,proto3" json:"over_asks,omitempty"`
+	// The span in equal steps, oldest first.
+	Steps         []*UsageStep `protobuf:"bytes,5,rep,name=steps,proto3" json:"steps,omitempty"`
+	SinceAtMs     int64        `protobuf:"varint,6,opt,name=since_at_ms,json=sinceAtMs,proto3" json:"since_at_ms,omitempty"`
+	UntilAtMs     int64        `protobuf:"varint,7,opt,name=until_at_ms,json=untilAtMs,proto3" json:"until_at_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageReport) Reset() {
+	*x = UsageReport{}
+	mi := &file_heddle_v1_client_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageReport) ProtoMessage() {}
+
+func (x *UsageReport) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_client_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageReport.ProtoReflect.Descriptor instead.
+func (*UsageReport) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *UsageReport) GetRows() []*UsageRow {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *UsageReport) GetTotal() *UsageRow {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *UsageReport) GetRowsLeftOut() int64 {
+	if x != nil {
+		return x.RowsLeftOut
+	}
+	return 0
+}
+
+func (x *UsageReport) GetOverAsks() []*OverAsk {
+	if x != nil {
+		return x.OverAsks
+	}
+	return nil
+}
+
+func (x *UsageReport) GetSteps() []*UsageStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *UsageReport) GetSinceAtMs() int64 {
+	if x != nil {
+		return x.SinceAtMs
+	}
+	return 0
+}
+
+func (x *UsageReport) GetUntilAtMs() int64 {
+	if x != nil {
+		return x.UntilAtMs
+	}
+	return 0
+}
+
+type UsageRow struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A user, a queue's path or an application's ID.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Set in an application's row.
+	AppName string `protobuf:"bytes,2,opt,name=app_name,json=appName,proto3" json:"app_name,omitempty"`
+	Apps    int64  `protobuf:"varint,3,opt,name=apps,proto3" json:"apps,omitempty"`
+	// Granted.
+	MemoryMibSeconds int64 `protobuf:"varint,4,opt,name=memory_mib_seconds,json=memoryMibSeconds,proto3" json:"memory_mib_seconds,omitempty"`
+	VcoreSeconds     int64 `protobuf:"varint,5,opt,name=vcore_seconds,json=vcoreSeconds,proto3" json:"vcore_seconds,omitempty"`
+	GpuSeconds       int64 `protobuf:"varint,6,opt,name=gpu_seconds,json=gpuSeconds,proto3" json:"gpu_seconds,omitempty"`
+	// Really used.
+	UsedMemoryMibSeconds int64 `protobuf:"varint,7,opt,name=used_memory_mib_seconds,json=usedMemoryMibSeconds,proto3" json:"used_memory_mib_seconds,omitempty"`
+	CpuSeconds           int64 `protobuf:"varint,8,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
+	// The worst among the row's applications, if any over-asks.
+	OverAsk       *OverAsk `protobuf:"bytes,9,opt,name=over_ask,json=overAsk,proto3" json:"over_ask,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageRow) Reset() {
+	*x = UsageRow{}
+	mi := &file_heddle_v1_client_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageRow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageRow) ProtoMessage() {}
+
+func (x *UsageRow) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_client_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageRow.ProtoReflect.Descriptor instead.
+func (*UsageRow) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *UsageRow) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UsageRow) GetAppName() string {
+	if x != nil {
+		return x.AppName
+	}
+	return ""
+}
+
+func (x *UsageRow) GetApps() int64 {
+	if x != nil {
+		return x.Apps
+	}
+	return 0
+}
+
+func (x *UsageRow) GetMemoryMibSeconds() int64 {
+	if x != nil {
+		return x.MemoryMibSeconds
+	}
+	return 0
+}
+
+func (x *UsageRow) GetVcoreSeconds() int64 {
+	if x != nil {
+		return x.VcoreSeconds
+	}
+	return 0
+}
+
+func (x *UsageRow) GetGpuSeconds() int64 {
+	if x != nil {
+		return x.GpuSeconds
+	}
+	return 0
+}
+
+func (x *UsageRow) GetUsedMemoryMibSeconds() int64 {
+	if x != nil {
+		return x.UsedMemoryMibSeconds
+	}
+	return 0
+}
+
+func (x *UsageRow) GetCpuSeconds() int64 {
+	if x != nil {
+		return x.CpuSeconds
+	}
+	return 0
+}
+
+func (x *UsageRow) GetOverAsk() *OverAsk {
+	if x != nil {
+		return x.OverAsk
+	}
+	return nil
+}
+
+// An application whose containers of one size all stayed far below it.
+type OverAsk struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	AppId    string                 `protobuf:"bytes,1,opt,name=app_id,json=appId,proto3" json:"app_id,omitempty"`
+	AppName  string                 `protobuf:"bytes,2,opt,name=app_name,json=appName,proto3" json:"app_name,omitempty"`
+	User     string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	AskedMib int64                  `protobuf:"varint,4,opt,name=asked_mib,json=askedMib,proto3" json:"asked_mib,omitempty"`
+	// The most that any of them used.
+	PeakMib int64 `protobuf:"varint,5,opt,name=peak_mib,json=peakMib,proto3" json:"peak_mib,omitempty"`
+	// A size to try, and what it would have saved.
+	SuggestedMib    int64 `protobuf:"varint,6,opt,name=suggested_mib,json=suggestedMib,proto3" json:"suggested_mib,omitempty"`
+	SavedMibSeconds int64 `protobuf:"varint,7,opt,name=saved_mib_seconds,json=savedMibSeconds,proto3" json:"saved_mib_seconds,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *OverAsk) Reset() {
+	*x = OverAsk{}
+	mi := &file_heddle_v1_client_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OverAsk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OverAsk) ProtoMessage() {}
+
+func (x *OverAsk) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_client_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OverAsk.ProtoReflect.Descriptor instead.
+func (*OverAsk) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *OverAsk) GetAppId() string {
+	if x != nil {
+		return x.AppId
+	}
+	return ""
+}
+
+func (x *OverAsk) GetAppName() string {
+	if x != nil {
+		return x.AppName
+	}
+	return ""
+}
+
+func (x *OverAsk) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *OverAsk) GetAskedMib() int64 {
+	if x != nil {
+		return x.AskedMib
+	}
+	return 0
+}
+
+func (x *OverAsk) GetPeakMib() int64 {
+	if x != nil {
+		return x.PeakMib
+	}
+	return 0
+}
+
+func (x *OverAsk) GetSuggestedMib() int64 {
+	if x != nil {
+		return x.SuggestedMib
+	}
+	return 0
+}
+
+func (x *OverAsk) GetSavedMibSeconds() int64 {
+	if x != nil {
+		return x.SavedMibSeconds
+	}
+	return 0
+}
+
+// Means over one step of time. An application's use is spread evenly over its life.
+type UsageStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AtMs          int64                  `protobuf:"varint,1,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	MemoryMib     float64                `protobuf:"fixed64,2,opt,name=memory_mib,json=memoryMib,proto3" json:"memory_mib,omitempty"`
+	UsedMemoryMib float64                `protobuf:"fixed64,3,opt,name=used_memory_mib,json=usedMemoryMib,proto3" json:"used_memory_mib,omitempty"`
+	Vcores        float64                `protobuf:"fixed64,4,opt,name=vcores,proto3" json:"vcores,omitempty"`
+	UsedCores     float64                `protobuf:"fixed64,5,opt,name=used_cores,json=usedCores,proto3" json:"used_cores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageStep) Reset() {
+	*x = UsageStep{}
+	mi := &file_heddle_v1_client_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageStep) ProtoMessage() {}
+
+func (x *UsageStep) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_client_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageStep.ProtoReflect.Descriptor instead.
+func (*UsageStep) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *UsageStep) GetAtMs() int64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
+}
+
+func (x *UsageStep) GetMemoryMib() float64 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *UsageStep) GetUsedMemoryMib() float64 {
+	if x != nil {
+		return x.UsedMemoryMib
+	}
+	return 0
+}
+
+func (x *UsageStep) GetVcores() float64 {
+	if x != nil {
+		return x.Vcores
+	}
+	return 0
+}
+
+func (x *UsageStep) GetUsedCores() float64 {
+	if x != nil {
+		return x.UsedCores
+	}
+	return 0
+}
+
 type KillRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	AppId         string                 `protobuf:"bytes,1,opt,name=app_id,json=appId,proto3" json:"app_id,omitempty"`
@@ -739,7 +1330,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_heddle_v1_client_proto_msgTypes[9]
+	mi := &file_heddle_v1_client_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -751,7 +1342,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[9]
+	mi := &file_heddle_v1_client_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -764,7 +1355,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{9}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *KillRequest) GetAppId() string {
@@ -793,7 +1384,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_heddle_v1_client_proto_msgTypes[10]
+	mi := &file_heddle_v1_client_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -805,7 +1396,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[10]
+	mi := &file_heddle_v1_client_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -818,7 +1409,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{10}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MoveRequest) GetAppId() string {
@@ -842,18 +1433,20 @@ func (x *MoveRequest) GetPriority() int32 {
 	return 0
 }
 
-// Selects the containers of an application (running and recently ended) or of a node.
+// Selects the containers of an application, running and ended, or those that run on a node.
 type ListContainersRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	AppId         string                 `protobuf:"bytes,1,opt,name=app_id,json=appId,proto3" json:"app_id,omitempty"`
-	NodeId        string                 `protobuf:"bytes,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	AppId  string                 `protobuf:"bytes,1,opt,name=app_id,json=appId,proto3" json:"app_id,omitempty"`
+	NodeId string                 `protobuf:"bytes,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// The most ended containers to return: the failed ones first, then the latest. 0 means a million.
+	EndedLimit    int32 `protobuf:"varint,3,opt,name=ended_limit,json=endedLimit,proto3" json:"ended_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListContainersRequest) Reset() {
 	*x = ListContainersRequest{}
-	mi := &file_heddle_v1_client_proto_msgTypes[11]
+	mi := &file_heddle_v1_client_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +1458,7 @@ func (x *ListContainersRequest) String() string {
 func (*ListContainersRequest) ProtoMessage() {}
 
 func (x *ListContainersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[11]
+	mi := &file_heddle_v1_client_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +1471,7 @@ func (x *ListContainersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListContainersRequest.ProtoReflect.Descriptor instead.
 func (*ListContainersRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{11}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListContainersRequest) GetAppId() string {
@@ -895,16 +1488,27 @@ func (x *ListContainersRequest) GetNodeId() string {
 	return ""
 }
 
+func (x *ListContainersRequest) GetEndedLimit() int32 {
+	if x != nil {
+		return x.EndedLimit
+	}
+	return 0
+}
+
 type ContainerList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Containers    []*Container           `protobuf:"bytes,1,rep,name=containers,proto3" json:"containers,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Containers []*Container           `protobuf:"bytes,1,rep,name=containers,proto3" json:"containers,omitempty"`
+	// Ended containers that the limit left out.
+	LeftOut int64 `protobuf:"varint,2,opt,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	// Ended containers whose records were dropped or damaged.
+	Missing       int64 `protobuf:"varint,3,opt,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerList) Reset() {
 	*x = ContainerList{}
-	mi := &file_heddle_v1_client_proto_msgTypes[12]
+	mi := &file_heddle_v1_client_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1520,7 @@ func (x *ContainerList) String() string {
 func (*ContainerList) ProtoMessage() {}
 
 func (x *ContainerList) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[12]
+	mi := &file_heddle_v1_client_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1533,7 @@ func (x *ContainerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerList.ProtoReflect.Descriptor instead.
 func (*ContainerList) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{12}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ContainerList) GetContainers() []*Container {
@@ -937,6 +1541,20 @@ func (x *ContainerList) GetContainers() []*Container {
 		return x.Containers
 	}
 	return nil
+}
+
+func (x *ContainerList) GetLeftOut() int64 {
+	if x != nil {
+		return x.LeftOut
+	}
+	return 0
+}
+
+func (x *ContainerList) GetMissing() int64 {
+	if x != nil {
+		return x.Missing
+	}
+	return 0
 }
 
 type NodeList struct {
@@ -948,7 +1566,7 @@ type NodeList struct {
 
 func (x *NodeList) Reset() {
 	*x = NodeList{}
-	mi := &file_heddle_v1_client_proto_msgTypes[13]
+	mi := &file_heddle_v1_client_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1578,7 @@ func (x *NodeList) String() string {
 func (*NodeList) ProtoMessage() {}
 
 func (x *NodeList) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[13]
+	mi := &file_heddle_v1_client_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1591,7 @@ func (x *NodeList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeList.ProtoReflect.Descriptor instead.
 func (*NodeList) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{13}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *NodeList) GetNodes() []*Node {
@@ -992,7 +1610,7 @@ type NodeRequest struct {
 
 func (x *NodeRequest) Reset() {
 	*x = NodeRequest{}
-	mi := &file_heddle_v1_client_proto_msgTypes[14]
+	mi := &file_heddle_v1_client_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1622,7 @@ func (x *NodeRequest) String() string {
 func (*NodeRequest) ProtoMessage() {}
 
 func (x *NodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[14]
+	mi := &file_heddle_v1_client_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1635,7 @@ func (x *NodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRequest.ProtoReflect.Descriptor instead.
 func (*NodeRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{14}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *NodeRequest) GetNodeId() string {
@@ -1038,7 +1656,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_heddle_v1_client_proto_msgTypes[15]
+	mi := &file_heddle_v1_client_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1668,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[15]
+	mi := &file_heddle_v1_client_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1681,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{15}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DrainRequest) GetNodeId() string {
@@ -1090,7 +1708,7 @@ type QueueList struct {
 
 func (x *QueueList) Reset() {
 	*x = QueueList{}
-	mi := &file_heddle_v1_client_proto_msgTypes[16]
+	mi := &file_heddle_v1_client_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1720,7 @@ func (x *QueueList) String() string {
 func (*QueueList) ProtoMessage() {}
 
 func (x *QueueList) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[16]
+	mi := &file_heddle_v1_client_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1733,7 @@ func (x *QueueList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueList.ProtoReflect.Descriptor instead.
 func (*QueueList) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{16}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *QueueList) GetQueues() []*Queue {
@@ -1143,7 +1761,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_heddle_v1_client_proto_msgTypes[17]
+	mi := &file_heddle_v1_client_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1773,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[17]
+	mi := &file_heddle_v1_client_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1786,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{17}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Token) GetId() string {
@@ -1234,7 +1852,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_heddle_v1_client_proto_msgTypes[18]
+	mi := &file_heddle_v1_client_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1864,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[18]
+	mi := &file_heddle_v1_client_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1877,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{18}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CreateTokenRequest) GetUser() string {
@@ -1307,7 +1925,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_heddle_v1_client_proto_msgTypes[19]
+	mi := &file_heddle_v1_client_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1937,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[19]
+	mi := &file_heddle_v1_client_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1950,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{19}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -1358,7 +1976,7 @@ type TokenList struct {
 
 func (x *TokenList) Reset() {
 	*x = TokenList{}
-	mi := &file_heddle_v1_client_proto_msgTypes[20]
+	mi := &file_heddle_v1_client_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1988,7 @@ func (x *TokenList) String() string {
 func (*TokenList) ProtoMessage() {}
 
 func (x *TokenList) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[20]
+	mi := &file_heddle_v1_client_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +2001,7 @@ func (x *TokenList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenList.ProtoReflect.Descriptor instead.
 func (*TokenList) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{20}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TokenList) GetTokens() []*Token {
@@ -1402,7 +2020,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_heddle_v1_client_proto_msgTypes[21]
+	mi := &file_heddle_v1_client_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1414,7 +2032,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[21]
+	mi := &file_heddle_v1_client_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1427,7 +2045,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{21}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -1447,7 +2065,7 @@ type FileDigest struct {
 
 func (x *FileDigest) Reset() {
 	*x = FileDigest{}
-	mi := &file_heddle_v1_client_proto_msgTypes[22]
+	mi := &file_heddle_v1_client_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +2077,7 @@ func (x *FileDigest) String() string {
 func (*FileDigest) ProtoMessage() {}
 
 func (x *FileDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[22]
+	mi := &file_heddle_v1_client_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +2090,7 @@ func (x *FileDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileDigest.ProtoReflect.Descriptor instead.
 func (*FileDigest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{22}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FileDigest) GetDigest() string {
@@ -1491,7 +2109,7 @@ type HasFileResponse struct {
 
 func (x *HasFileResponse) Reset() {
 	*x = HasFileResponse{}
-	mi := &file_heddle_v1_client_proto_msgTypes[23]
+	mi := &file_heddle_v1_client_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +2121,7 @@ func (x *HasFileResponse) String() string {
 func (*HasFileResponse) ProtoMessage() {}
 
 func (x *HasFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[23]
+	mi := &file_heddle_v1_client_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +2134,7 @@ func (x *HasFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HasFileResponse.ProtoReflect.Descriptor instead.
 func (*HasFileResponse) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{23}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *HasFileResponse) GetPresent() bool {
@@ -1535,7 +2153,7 @@ type SignInLink struct {
 
 func (x *SignInLink) Reset() {
 	*x = SignInLink{}
-	mi := &file_heddle_v1_client_proto_msgTypes[24]
+	mi := &file_heddle_v1_client_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +2165,7 @@ func (x *SignInLink) String() string {
 func (*SignInLink) ProtoMessage() {}
 
 func (x *SignInLink) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[24]
+	mi := &file_heddle_v1_client_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +2178,7 @@ func (x *SignInLink) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignInLink.ProtoReflect.Descriptor instead.
 func (*SignInLink) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{24}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SignInLink) GetUrl() string {
@@ -1583,7 +2201,7 @@ type HadoopClientFiles struct {
 
 func (x *HadoopClientFiles) Reset() {
 	*x = HadoopClientFiles{}
-	mi := &file_heddle_v1_client_proto_msgTypes[25]
+	mi := &file_heddle_v1_client_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +2213,7 @@ func (x *HadoopClientFiles) String() string {
 func (*HadoopClientFiles) ProtoMessage() {}
 
 func (x *HadoopClientFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_client_proto_msgTypes[25]
+	mi := &file_heddle_v1_client_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +2226,7 @@ func (x *HadoopClientFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HadoopClientFiles.ProtoReflect.Descriptor instead.
 func (*HadoopClientFiles) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_client_proto_rawDescGZIP(), []int{25}
+	return file_heddle_v1_client_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *HadoopClientFiles) GetConf() map[string][]byte {
@@ -1666,14 +2284,17 @@ const file_heddle_v1_client_proto_rawDesc = "" +
 	"\n" +
 	"WaitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\xab\x01\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\x8f\x02\n" +
 	"\tAppCounts\x12\x1c\n" +
 	"\tsubmitted\x18\x01 \x01(\x05R\tsubmitted\x12\x18\n" +
 	"\apending\x18\x02 \x01(\x05R\apending\x12\x18\n" +
 	"\arunning\x18\x03 \x01(\x05R\arunning\x12\x1c\n" +
-	"\tcompleted\x18\x04 \x01(\x05R\tcompleted\x12\x16\n" +
+	"\tsucceeded\x18\a \x01(\x05R\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x05 \x01(\x05R\x06failed\x12\x16\n" +
-	"\x06killed\x18\x06 \x01(\x05R\x06killed\"9\n" +
+	"\x06killed\x18\x06 \x01(\x05R\x06killed\x12\x1c\n" +
+	"\tcompleted\x18\x04 \x01(\x05R\tcompleted\x12!\n" +
+	"\fstate_failed\x18\b \x01(\x05R\vstateFailed\x12!\n" +
+	"\fstate_killed\x18\t \x01(\x05R\vstateKilled\"9\n" +
 	"\n" +
 	"AppRequest\x12\x15\n" +
 	"\x06app_id\x18\x01 \x01(\tR\x05appId\x12\x14\n" +
@@ -1687,17 +2308,71 @@ const file_heddle_v1_client_proto_rawDesc = "" +
 	"\x0fidempotency_key\x18\x03 \x01(\tR\x0eidempotencyKey\"U\n" +
 	"\x0eSubmitResponse\x12 \n" +
 	"\x03app\x18\x01 \x01(\v2\x0e.heddle.v1.AppR\x03app\x12!\n" +
-	"\fmaster_token\x18\x02 \x01(\tR\vmasterToken\"\xc3\x01\n" +
+	"\fmaster_token\x18\x02 \x01(\tR\vmasterToken\"\xd7\x02\n" +
 	"\x0fListAppsRequest\x12,\n" +
-	"\x06states\x18\x01 \x03(\x0e2\x14.heddle.v1.App.StateR\x06states\x12\x12\n" +
+	"\x06states\x18\x01 \x03(\x0e2\x14.heddle.v1.App.StateR\x06states\x122\n" +
+	"\boutcomes\x18\b \x03(\x0e2\x16.heddle.v1.App.OutcomeR\boutcomes\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\tR\x05queue\x12\x14\n" +
-	"\x05types\x18\x04 \x03(\tR\x05types\x12\x14\n" +
+	"\x05types\x18\x04 \x03(\tR\x05types\x12\x12\n" +
+	"\x04tags\x18\t \x03(\tR\x04tags\x12\x12\n" +
+	"\x04name\x18\n" +
+	" \x01(\tR\x04name\x12\x16\n" +
+	"\x06search\x18\v \x01(\tR\x06search\x12\x1e\n" +
+	"\vsince_at_ms\x18\f \x01(\x03R\tsinceAtMs\x12\x14\n" +
 	"\x05limit\x18\x05 \x01(\x05R\x05limit\x12\x16\n" +
 	"\x06before\x18\x06 \x01(\tR\x06before\x12\x14\n" +
-	"\x05waits\x18\a \x01(\bR\x05waits\"-\n" +
+	"\x05waits\x18\a \x01(\bR\x05waits\"N\n" +
 	"\aAppList\x12\"\n" +
-	"\x04apps\x18\x01 \x03(\v2\x0e.heddle.v1.AppR\x04apps\"F\n" +
+	"\x04apps\x18\x01 \x03(\v2\x0e.heddle.v1.AppR\x04apps\x12\x1f\n" +
+	"\vnext_before\x18\x02 \x01(\tR\n" +
+	"nextBefore\"\xbe\x01\n" +
+	"\fUsageRequest\x12*\n" +
+	"\x02by\x18\x01 \x01(\x0e2\x1a.heddle.v1.UsageRequest.ByR\x02by\x12\x1e\n" +
+	"\vsince_at_ms\x18\x02 \x01(\x03R\tsinceAtMs\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x14\n" +
+	"\x05queue\x18\x04 \x01(\tR\x05queue\x12\x14\n" +
+	"\x05limit\x18\x05 \x01(\x05R\x05limit\"\"\n" +
+	"\x02By\x12\b\n" +
+	"\x04USER\x10\x00\x12\t\n" +
+	"\x05QUEUE\x10\x01\x12\a\n" +
+	"\x03APP\x10\x02\"\xa2\x02\n" +
+	"\vUsageReport\x12'\n" +
+	"\x04rows\x18\x01 \x03(\v2\x13.heddle.v1.UsageRowR\x04rows\x12)\n" +
+	"\x05total\x18\x02 \x01(\v2\x13.heddle.v1.UsageRowR\x05total\x12\"\n" +
+	"\rrows_left_out\x18\x03 \x01(\x03R\vrowsLeftOut\x12/\n" +
+	"\tover_asks\x18\x04 \x03(\v2\x12.heddle.v1.OverAskR\boverAsks\x12*\n" +
+	"\x05steps\x18\x05 \x03(\v2\x14.heddle.v1.UsageStepR\x05steps\x12\x1e\n" +
+	"\vsince_at_ms\x18\x06 \x01(\x03R\tsinceAtMs\x12\x1e\n" +
+	"\vuntil_at_ms\x18\a \x01(\x03R\tuntilAtMs\"\xc8\x02\n" +
+	"\bUsageRow\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\bapp_name\x18\x02 \x01(\tR\aappName\x12\x12\n" +
+	"\x04apps\x18\x03 \x01(\x03R\x04apps\x12,\n" +
+	"\x12memory_mib_seconds\x18\x04 \x01(\x03R\x10memoryMibSeconds\x12#\n" +
+	"\rvcore_seconds\x18\x05 \x01(\x03R\fvcoreSeconds\x12\x1f\n" +
+	"\vgpu_seconds\x18\x06 \x01(\x03R\n" +
+	"gpuSeconds\x125\n" +
+	"\x17used_memory_mib_seconds\x18\a \x01(\x03R\x14usedMemoryMibSeconds\x12\x1f\n" +
+	"\vcpu_seconds\x18\b \x01(\x03R\n" +
+	"cpuSeconds\x12-\n" +
+	"\bover_ask\x18\t \x01(\v2\x12.heddle.v1.OverAskR\aoverAsk\"\xd8\x01\n" +
+	"\aOverAsk\x12\x15\n" +
+	"\x06app_id\x18\x01 \x01(\tR\x05appId\x12\x19\n" +
+	"\bapp_name\x18\x02 \x01(\tR\aappName\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1b\n" +
+	"\tasked_mib\x18\x04 \x01(\x03R\baskedMib\x12\x19\n" +
+	"\bpeak_mib\x18\x05 \x01(\x03R\apeakMib\x12#\n" +
+	"\rsuggested_mib\x18\x06 \x01(\x03R\fsuggestedMib\x12*\n" +
+	"\x11saved_mib_seconds\x18\a \x01(\x03R\x0fsavedMibSeconds\"\x9e\x01\n" +
+	"\tUsageStep\x12\x13\n" +
+	"\x05at_ms\x18\x01 \x01(\x03R\x04atMs\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x02 \x01(\x01R\tmemoryMib\x12&\n" +
+	"\x0fused_memory_mib\x18\x03 \x01(\x01R\rusedMemoryMib\x12\x16\n" +
+	"\x06vcores\x18\x04 \x01(\x01R\x06vcores\x12\x1d\n" +
+	"\n" +
+	"used_cores\x18\x05 \x01(\x01R\tusedCores\"F\n" +
 	"\vKillRequest\x12\x15\n" +
 	"\x06app_id\x18\x01 \x01(\tR\x05appId\x12 \n" +
 	"\vdiagnostics\x18\x02 \x01(\tR\vdiagnostics\"h\n" +
@@ -1705,14 +2380,18 @@ const file_heddle_v1_client_proto_rawDesc = "" +
 	"\x06app_id\x18\x01 \x01(\tR\x05appId\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x1f\n" +
 	"\bpriority\x18\x03 \x01(\x05H\x00R\bpriority\x88\x01\x01B\v\n" +
-	"\t_priority\"G\n" +
+	"\t_priority\"h\n" +
 	"\x15ListContainersRequest\x12\x15\n" +
 	"\x06app_id\x18\x01 \x01(\tR\x05appId\x12\x17\n" +
-	"\anode_id\x18\x02 \x01(\tR\x06nodeId\"E\n" +
+	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x1f\n" +
+	"\vended_limit\x18\x03 \x01(\x05R\n" +
+	"endedLimit\"z\n" +
 	"\rContainerList\x124\n" +
 	"\n" +
 	"containers\x18\x01 \x03(\v2\x14.heddle.v1.ContainerR\n" +
-	"containers\"1\n" +
+	"containers\x12\x19\n" +
+	"\bleft_out\x18\x02 \x01(\x03R\aleftOut\x12\x18\n" +
+	"\amissing\x18\x03 \x01(\x03R\amissing\"1\n" +
 	"\bNodeList\x12%\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x0f.heddle.v1.NodeR\x05nodes\"&\n" +
 	"\vNodeRequest\x12\x17\n" +
@@ -1773,75 +2452,90 @@ func file_heddle_v1_client_proto_rawDescGZIP() []byte {
 	return file_heddle_v1_client_proto_rawDescData
 }
 
-var file_heddle_v1_client_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_heddle_v1_client_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_heddle_v1_client_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_heddle_v1_client_proto_goTypes = []any{
-	(*Empty)(nil),                 // 0: heddle.v1.Empty
-	(*ClusterStatus)(nil),         // 1: heddle.v1.ClusterStatus
-	(*AppCounts)(nil),             // 2: heddle.v1.AppCounts
-	(*AppRequest)(nil),            // 3: heddle.v1.AppRequest
-	(*NewAppResponse)(nil),        // 4: heddle.v1.NewAppResponse
-	(*SubmitRequest)(nil),         // 5: heddle.v1.SubmitRequest
-	(*SubmitResponse)(nil),        // 6: heddle.v1.SubmitResponse
-	(*ListAppsRequest)(nil),       // 7: heddle.v1.ListAppsRequest
-	(*AppList)(nil),               // 8: heddle.v1.AppList
-	(*KillRequest)(nil),           // 9: heddle.v1.KillRequest
-	(*MoveRequest)(nil),           // 10: heddle.v1.MoveRequest
-	(*ListContainersRequest)(nil), // 11: heddle.v1.ListContainersRequest
-	(*ContainerList)(nil),         // 12: heddle.v1.ContainerList
-	(*NodeList)(nil),              // 13: heddle.v1.NodeList
-	(*NodeRequest)(nil),           // 14: heddle.v1.NodeRequest
-	(*DrainRequest)(nil),          // 15: heddle.v1.DrainRequest
-	(*QueueList)(nil),             // 16: heddle.v1.QueueList
-	(*Token)(nil),                 // 17: heddle.v1.Token
-	(*CreateTokenRequest)(nil),    // 18: heddle.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 19: heddle.v1.CreateTokenResponse
-	(*TokenList)(nil),             // 20: heddle.v1.TokenList
-	(*RevokeTokenRequest)(nil),    // 21: heddle.v1.RevokeTokenRequest
-	(*FileDigest)(nil),            // 22: heddle.v1.FileDigest
-	(*HasFileResponse)(nil),       // 23: heddle.v1.HasFileResponse
-	(*SignInLink)(nil),            // 24: heddle.v1.SignInLink
-	(*HadoopClientFiles)(nil),     // 25: heddle.v1.HadoopClientFiles
-	nil,                           // 26: heddle.v1.ClusterStatus.NodesEntry
-	nil,                           // 27: heddle.v1.ClusterStatus.AppsByQueueEntry
-	nil,                           // 28: heddle.v1.ClusterStatus.WaitsEntry
-	nil,                           // 29: heddle.v1.HadoopClientFiles.ConfEntry
-	(*Resource)(nil),              // 30: heddle.v1.Resource
-	(*Usage)(nil),                 // 31: heddle.v1.Usage
-	(*AppSpec)(nil),               // 32: heddle.v1.AppSpec
-	(*App)(nil),                   // 33: heddle.v1.App
-	(App_State)(0),                // 34: heddle.v1.App.State
-	(*Container)(nil),             // 35: heddle.v1.Container
-	(*Node)(nil),                  // 36: heddle.v1.Node
-	(*Queue)(nil),                 // 37: heddle.v1.Queue
+	(UsageRequest_By)(0),          // 0: heddle.v1.UsageRequest.By
+	(*Empty)(nil),                 // 1: heddle.v1.Empty
+	(*ClusterStatus)(nil),         // 2: heddle.v1.ClusterStatus
+	(*AppCounts)(nil),             // 3: heddle.v1.AppCounts
+	(*AppRequest)(nil),            // 4: heddle.v1.AppRequest
+	(*NewAppResponse)(nil),        // 5: heddle.v1.NewAppResponse
+	(*SubmitRequest)(nil),         // 6: heddle.v1.SubmitRequest
+	(*SubmitResponse)(nil),        // 7: heddle.v1.SubmitResponse
+	(*ListAppsRequest)(nil),       // 8: heddle.v1.ListAppsRequest
+	(*AppList)(nil),               // 9: heddle.v1.AppList
+	(*UsageRequest)(nil),          // 10: heddle.v1.UsageRequest
+	(*UsageReport)(nil),           // 11: heddle.v1.UsageReport
+	(*UsageRow)(nil),              // 12: heddle.v1.UsageRow
+	(*OverAsk)(nil),               // 13: heddle.v1.OverAsk
+	(*UsageStep)(nil),             // 14: heddle.v1.UsageStep
+	(*KillRequest)(nil),           // 15: heddle.v1.KillRequest
+	(*MoveRequest)(nil),           // 16: heddle.v1.MoveRequest
+	(*ListContainersRequest)(nil), // 17: heddle.v1.ListContainersRequest
+	(*ContainerList)(nil),         // 18: heddle.v1.ContainerList
+	(*NodeList)(nil),              // 19: heddle.v1.NodeList
+	(*NodeRequest)(nil),           // 20: heddle.v1.NodeRequest
+	(*DrainRequest)(nil),          // 21: heddle.v1.DrainRequest
+	(*QueueList)(nil),             // 22: heddle.v1.QueueList
+	(*Token)(nil),                 // 23: heddle.v1.Token
+	(*CreateTokenRequest)(nil),    // 24: heddle.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),   // 25: heddle.v1.CreateTokenResponse
+	(*TokenList)(nil),             // 26: heddle.v1.TokenList
+	(*RevokeTokenRequest)(nil),    // 27: heddle.v1.RevokeTokenRequest
+	(*FileDigest)(nil),            // 28: heddle.v1.FileDigest
+	(*HasFileResponse)(nil),       // 29: heddle.v1.HasFileResponse
+	(*SignInLink)(nil),            // 30: heddle.v1.SignInLink
+	(*HadoopClientFiles)(nil),     // 31: heddle.v1.HadoopClientFiles
+	nil,                           // 32: heddle.v1.ClusterStatus.NodesEntry
+	nil,                           // 33: heddle.v1.ClusterStatus.AppsByQueueEntry
+	nil,                           // 34: heddle.v1.ClusterStatus.WaitsEntry
+	nil,                           // 35: heddle.v1.HadoopClientFiles.ConfEntry
+	(*Resource)(nil),              // 36: heddle.v1.Resource
+	(*Usage)(nil),                 // 37: heddle.v1.Usage
+	(*AppSpec)(nil),               // 38: heddle.v1.AppSpec
+	(*App)(nil),                   // 39: heddle.v1.App
+	(App_State)(0),                // 40: heddle.v1.App.State
+	(App_Outcome)(0),              // 41: heddle.v1.App.Outcome
+	(*Container)(nil),             // 42: heddle.v1.Container
+	(*Node)(nil),                  // 43: heddle.v1.Node
+	(*Queue)(nil),                 // 44: heddle.v1.Queue
 }
 var file_heddle_v1_client_proto_depIdxs = []int32{
-	26, // 0: heddle.v1.ClusterStatus.nodes:type_name -> heddle.v1.ClusterStatus.NodesEntry
-	30, // 1: heddle.v1.ClusterStatus.total:type_name -> heddle.v1.Resource
-	30, // 2: heddle.v1.ClusterStatus.used:type_name -> heddle.v1.Resource
-	30, // 3: heddle.v1.ClusterStatus.reserved:type_name -> heddle.v1.Resource
-	30, // 4: heddle.v1.ClusterStatus.pending:type_name -> heddle.v1.Resource
-	30, // 5: heddle.v1.ClusterStatus.maximum_allocation:type_name -> heddle.v1.Resource
-	2,  // 6: heddle.v1.ClusterStatus.apps:type_name -> heddle.v1.AppCounts
-	27, // 7: heddle.v1.ClusterStatus.apps_by_queue:type_name -> heddle.v1.ClusterStatus.AppsByQueueEntry
-	31, // 8: heddle.v1.ClusterStatus.usage:type_name -> heddle.v1.Usage
-	28, // 9: heddle.v1.ClusterStatus.waits:type_name -> heddle.v1.ClusterStatus.WaitsEntry
-	30, // 10: heddle.v1.NewAppResponse.maximum_allocation:type_name -> heddle.v1.Resource
-	32, // 11: heddle.v1.SubmitRequest.spec:type_name -> heddle.v1.AppSpec
-	33, // 12: heddle.v1.SubmitResponse.app:type_name -> heddle.v1.App
-	34, // 13: heddle.v1.ListAppsRequest.states:type_name -> heddle.v1.App.State
-	33, // 14: heddle.v1.AppList.apps:type_name -> heddle.v1.App
-	35, // 15: heddle.v1.ContainerList.containers:type_name -> heddle.v1.Container
-	36, // 16: heddle.v1.NodeList.nodes:type_name -> heddle.v1.Node
-	37, // 17: heddle.v1.QueueList.queues:type_name -> heddle.v1.Queue
-	17, // 18: heddle.v1.CreateTokenResponse.token:type_name -> heddle.v1.Token
-	17, // 19: heddle.v1.TokenList.tokens:type_name -> heddle.v1.Token
-	29, // 20: heddle.v1.HadoopClientFiles.conf:type_name -> heddle.v1.HadoopClientFiles.ConfEntry
-	2,  // 21: heddle.v1.ClusterStatus.AppsByQueueEntry.value:type_name -> heddle.v1.AppCounts
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	32, // 0: heddle.v1.ClusterStatus.nodes:type_name -> heddle.v1.ClusterStatus.NodesEntry
+	36, // 1: heddle.v1.ClusterStatus.total:type_name -> heddle.v1.Resource
+	36, // 2: heddle.v1.ClusterStatus.used:type_name -> heddle.v1.Resource
+	36, // 3: heddle.v1.ClusterStatus.reserved:type_name -> heddle.v1.Resource
+	36, // 4: heddle.v1.ClusterStatus.pending:type_name -> heddle.v1.Resource
+	36, // 5: heddle.v1.ClusterStatus.maximum_allocation:type_name -> heddle.v1.Resource
+	3,  // 6: heddle.v1.ClusterStatus.apps:type_name -> heddle.v1.AppCounts
+	33, // 7: heddle.v1.ClusterStatus.apps_by_queue:type_name -> heddle.v1.ClusterStatus.AppsByQueueEntry
+	37, // 8: heddle.v1.ClusterStatus.usage:type_name -> heddle.v1.Usage
+	34, // 9: heddle.v1.ClusterStatus.waits:type_name -> heddle.v1.ClusterStatus.WaitsEntry
+	36, // 10: heddle.v1.NewAppResponse.maximum_allocation:type_name -> heddle.v1.Resource
+	38, // 11: heddle.v1.SubmitRequest.spec:type_name -> heddle.v1.AppSpec
+	39, // 12: heddle.v1.SubmitResponse.app:type_name -> heddle.v1.App
+	40, // 13: heddle.v1.ListAppsRequest.states:type_name -> heddle.v1.App.State
+	41, // 14: heddle.v1.ListAppsRequest.outcomes:type_name -> heddle.v1.App.Outcome
+	39, // 15: heddle.v1.AppList.apps:type_name -> heddle.v1.App
+	0,  // 16: heddle.v1.UsageRequest.by:type_name -> heddle.v1.UsageRequest.By
+	12, // 17: heddle.v1.UsageReport.rows:type_name -> heddle.v1.UsageRow
+	12, // 18: heddle.v1.UsageReport.total:type_name -> heddle.v1.UsageRow
+	13, // 19: heddle.v1.UsageReport.over_asks:type_name -> heddle.v1.OverAsk
+	14, // 20: heddle.v1.UsageReport.steps:type_name -> heddle.v1.UsageStep
+	13, // 21: heddle.v1.UsageRow.over_ask:type_name -> heddle.v1.OverAsk
+	42, // 22: heddle.v1.ContainerList.containers:type_name -> heddle.v1.Container
+	43, // 23: heddle.v1.NodeList.nodes:type_name -> heddle.v1.Node
+	44, // 24: heddle.v1.QueueList.queues:type_name -> heddle.v1.Queue
+	23, // 25: heddle.v1.CreateTokenResponse.token:type_name -> heddle.v1.Token
+	23, // 26: heddle.v1.TokenList.tokens:type_name -> heddle.v1.Token
+	35, // 27: heddle.v1.HadoopClientFiles.conf:type_name -> heddle.v1.HadoopClientFiles.ConfEntry
+	3,  // 28: heddle.v1.ClusterStatus.AppsByQueueEntry.value:type_name -> heddle.v1.AppCounts
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_heddle_v1_client_proto_init() }
@@ -1853,20 +2547,21 @@ func file_heddle_v1_client_proto_init() {
 	file_heddle_v1_container_proto_init()
 	file_heddle_v1_node_proto_init()
 	file_heddle_v1_queue_proto_init()
-	file_heddle_v1_client_proto_msgTypes[10].OneofWrappers = []any{}
 	file_heddle_v1_client_proto_msgTypes[15].OneofWrappers = []any{}
+	file_heddle_v1_client_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_heddle_v1_client_proto_rawDesc), len(file_heddle_v1_client_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   30,
+			NumEnums:      1,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_heddle_v1_client_proto_goTypes,
 		DependencyIndexes: file_heddle_v1_client_proto_depIdxs,
+		EnumInfos:         file_heddle_v1_client_proto_enumTypes,
 		MessageInfos:      file_heddle_v1_client_proto_msgTypes,
 	}.Build()
 	File_heddle_v1_client_proto = out.File

@@ -52,6 +52,34 @@ func (a *App) Ended() bool {
 	return a.GetState() >= App_FINISHED
 }
 
+// Outcome is the one meaning of "succeeded", "failed" and "killed" outside YARN's own interfaces.
+func (a *App) Outcome() App_Outcome { return OutcomeOf(a.GetState(), a.GetFinalStatus()) }
+
+// OutcomeOf joins a state and a final status.
+func OutcomeOf(state App_State, status FinalStatus) App_Outcome {
+	switch {
+	case state == App_RUNNING:
+		return App_OUTCOME_RUNNING
+	case state < App_FINISHED:
+		return App_OUTCOME_PENDING
+	case state == App_KILLED || status == FinalStatus_KILLED:
+		return App_OUTCOME_KILLED
+	case status == FinalStatus_SUCCEEDED:
+		return App_OUTCOME_SUCCEEDED
+	}
+	return App_OUTCOME_FAILED
+}
+
+// Word returns the outcome as people read it, such as "failed".
+func (o App_Outcome) Word() string {
+	return [...]string{"pending", "running", "succeeded", "failed", "killed"}[o]
+}
+
+// IsFailure reports whether a container's exit code is one. It is not if the container was no longer wanted.
+func IsFailure(code int32) bool {
+	return code != 0 && code != ExitKilledByMaster && code != ExitAppFinished
+}
+
 // Final reports whether the node is done with the application's logs.
 func (s LogStatus_State) Final() bool {
 	return s >= LogStatus_SUCCEEDED

@@ -415,7 +415,9 @@ type NodeUpdate struct {
 	HealthReport *string      `protobuf:"bytes,6,opt,name=health_report,json=healthReport,proto3,oneof" json:"health_report,omitempty"`
 	Logs         []*LogStatus `protobuf:"bytes,7,rep,name=logs,proto3" json:"logs,omitempty"`
 	// The NodeManager is stopping, and has ended its containers.
-	Goodbye       bool `protobuf:"varint,8,opt,name=goodbye,proto3" json:"goodbye,omitempty"`
+	Goodbye bool `protobuf:"varint,8,opt,name=goodbye,proto3" json:"goodbye,omitempty"`
+	// With hello: what the node knows of each container in exits. A ResourceManager that was down has not seen them end.
+	Ended         []*Container `protobuf:"bytes,20,rep,name=ended,proto3" json:"ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -504,6 +506,13 @@ func (x *NodeUpdate) GetGoodbye() bool {
 		return x.Goodbye
 	}
 	return false
+}
+
+func (x *NodeUpdate) GetEnded() []*Container {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
 }
 
 // To a NodeManager. The first message of a stream carries welcome. Each
@@ -966,7 +975,7 @@ const file_heddle_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"public_key\x18\x03 \x01(\fR\tpublicKey\"$\n" +
 	"\fJoinResponse\x12\x14\n" +
-	"\x05chain\x18\x01 \x03(\fR\x05chain\"\xac\x03\n" +
+	"\x05chain\x18\x01 \x03(\fR\x05chain\"\xd8\x03\n" +
 	"\n" +
 	"NodeUpdate\x12)\n" +
 	"\x05hello\x18\x01 \x01(\v2\x13.heddle.v1.NodeInfoR\x05hello\x124\n" +
@@ -976,7 +985,8 @@ const file_heddle_v1_node_proto_rawDesc = "" +
 	"\x05usage\x18\x05 \x03(\v2 .heddle.v1.NodeUpdate.UsageEntryR\x05usage\x12(\n" +
 	"\rhealth_report\x18\x06 \x01(\tH\x00R\fhealthReport\x88\x01\x01\x12(\n" +
 	"\x04logs\x18\a \x03(\v2\x14.heddle.v1.LogStatusR\x04logs\x12\x18\n" +
-	"\agoodbye\x18\b \x01(\bR\agoodbye\x1aJ\n" +
+	"\agoodbye\x18\b \x01(\bR\agoodbye\x12*\n" +
+	"\x05ended\x18\x14 \x03(\v2\x14.heddle.v1.ContainerR\x05ended\x1aJ\n" +
 	"\n" +
 	"UsageEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
@@ -1054,7 +1064,8 @@ var file_heddle_v1_node_proto_goTypes = []any{
 	(*ContainerClaims)(nil), // 19: heddle.v1.ContainerClaims
 	(*Exit)(nil),            // 20: heddle.v1.Exit
 	(*LogStatus)(nil),       // 21: heddle.v1.LogStatus
-	(*LaunchSpec)(nil),      // 22: heddle.v1.LaunchSpec
+	(*Container)(nil),       // 22: heddle.v1.Container
+	(*LaunchSpec)(nil),      // 23: heddle.v1.LaunchSpec
 }
 var file_heddle_v1_node_proto_depIdxs = []int32{
 	16, // 0: heddle.v1.NodeInfo.capacity:type_name -> heddle.v1.Resource
@@ -1068,18 +1079,19 @@ var file_heddle_v1_node_proto_depIdxs = []int32{
 	20, // 8: heddle.v1.NodeUpdate.exits:type_name -> heddle.v1.Exit
 	13, // 9: heddle.v1.NodeUpdate.usage:type_name -> heddle.v1.NodeUpdate.UsageEntry
 	21, // 10: heddle.v1.NodeUpdate.logs:type_name -> heddle.v1.LogStatus
-	7,  // 11: heddle.v1.NodeCommand.welcome:type_name -> heddle.v1.Welcome
-	8,  // 12: heddle.v1.NodeCommand.launches:type_name -> heddle.v1.LaunchRequest
-	20, // 13: heddle.v1.NodeCommand.stops:type_name -> heddle.v1.Exit
-	14, // 14: heddle.v1.Welcome.hadoop_conf:type_name -> heddle.v1.Welcome.HadoopConfEntry
-	22, // 15: heddle.v1.LaunchRequest.spec:type_name -> heddle.v1.LaunchSpec
-	15, // 16: heddle.v1.LaunchResponse.service_data:type_name -> heddle.v1.LaunchResponse.ServiceDataEntry
-	17, // 17: heddle.v1.NodeUpdate.UsageEntry.value:type_name -> heddle.v1.Usage
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	22, // 11: heddle.v1.NodeUpdate.ended:type_name -> heddle.v1.Container
+	7,  // 12: heddle.v1.NodeCommand.welcome:type_name -> heddle.v1.Welcome
+	8,  // 13: heddle.v1.NodeCommand.launches:type_name -> heddle.v1.LaunchRequest
+	20, // 14: heddle.v1.NodeCommand.stops:type_name -> heddle.v1.Exit
+	14, // 15: heddle.v1.Welcome.hadoop_conf:type_name -> heddle.v1.Welcome.HadoopConfEntry
+	23, // 16: heddle.v1.LaunchRequest.spec:type_name -> heddle.v1.LaunchSpec
+	15, // 17: heddle.v1.LaunchResponse.service_data:type_name -> heddle.v1.LaunchResponse.ServiceDataEntry
+	17, // 18: heddle.v1.NodeUpdate.UsageEntry.value:type_name -> heddle.v1.Usage
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_heddle_v1_node_proto_init() }

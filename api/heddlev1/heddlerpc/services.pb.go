@@ -28,14 +28,15 @@ var File_heddle_v1_services_proto protoreflect.FileDescriptor
 
 const file_heddle_v1_services_proto_rawDesc = "" +
 	"\n" +
-	"\x18heddle/v1/services.proto\x12\theddle.v1\x1a\x13heddle/v1/app.proto\x1a\x16heddle/v1/client.proto\x1a\x14heddle/v1/logs.proto\x1a\x19heddle/v1/mapreduce.proto\x1a\x16heddle/v1/master.proto\x1a\x14heddle/v1/node.proto\x1a\x15heddle/v1/queue.proto2\x84\f\n" +
+	"\x18heddle/v1/services.proto\x12\theddle.v1\x1a\x13heddle/v1/app.proto\x1a\x16heddle/v1/client.proto\x1a\x14heddle/v1/logs.proto\x1a\x19heddle/v1/mapreduce.proto\x1a\x16heddle/v1/master.proto\x1a\x14heddle/v1/node.proto\x1a\x15heddle/v1/queue.proto2\xc1\f\n" +
 	"\rClientService\x127\n" +
 	"\tGetStatus\x12\x10.heddle.v1.Empty\x1a\x18.heddle.v1.ClusterStatus\x125\n" +
 	"\x06NewApp\x12\x10.heddle.v1.Empty\x1a\x19.heddle.v1.NewAppResponse\x12=\n" +
 	"\x06Submit\x12\x18.heddle.v1.SubmitRequest\x1a\x19.heddle.v1.SubmitResponse\x12/\n" +
 	"\x06GetApp\x12\x15.heddle.v1.AppRequest\x1a\x0e.heddle.v1.App\x123\n" +
 	"\bWatchApp\x12\x15.heddle.v1.AppRequest\x1a\x0e.heddle.v1.App0\x01\x12:\n" +
-	"\bListApps\x12\x1a.heddle.v1.ListAppsRequest\x1a\x12.heddle.v1.AppList\x121\n" +
+	"\bListApps\x12\x1a.heddle.v1.ListAppsRequest\x1a\x12.heddle.v1.AppList\x12;\n" +
+	"\bGetUsage\x12\x17.heddle.v1.UsageRequest\x1a\x16.heddle.v1.UsageReport\x121\n" +
 	"\aKillApp\x12\x16.heddle.v1.KillRequest\x1a\x0e.heddle.v1.App\x121\n" +
 	"\aMoveApp\x12\x16.heddle.v1.MoveRequest\x1a\x0e.heddle.v1.App\x12L\n" +
 	"\x0eListContainers\x12 .heddle.v1.ListContainersRequest\x1a\x18.heddle.v1.ContainerList\x12;\n" +
@@ -83,48 +84,50 @@ var file_heddle_v1_services_proto_goTypes = []any{
 	(*heddlev1.SubmitRequest)(nil),         // 1: heddle.v1.SubmitRequest
 	(*heddlev1.AppRequest)(nil),            // 2: heddle.v1.AppRequest
 	(*heddlev1.ListAppsRequest)(nil),       // 3: heddle.v1.ListAppsRequest
-	(*heddlev1.KillRequest)(nil),           // 4: heddle.v1.KillRequest
-	(*heddlev1.MoveRequest)(nil),           // 5: heddle.v1.MoveRequest
-	(*heddlev1.ListContainersRequest)(nil), // 6: heddle.v1.ListContainersRequest
-	(*heddlev1.LogRequest)(nil),            // 7: heddle.v1.LogRequest
-	(*heddlev1.FileDigest)(nil),            // 8: heddle.v1.FileDigest
-	(*heddlev1.Chunk)(nil),                 // 9: heddle.v1.Chunk
-	(*heddlev1.NodeRequest)(nil),           // 10: heddle.v1.NodeRequest
-	(*heddlev1.DrainRequest)(nil),          // 11: heddle.v1.DrainRequest
-	(*heddlev1.QueueFile)(nil),             // 12: heddle.v1.QueueFile
-	(*heddlev1.CreateTokenRequest)(nil),    // 13: heddle.v1.CreateTokenRequest
-	(*heddlev1.RevokeTokenRequest)(nil),    // 14: heddle.v1.RevokeTokenRequest
-	(*heddlev1.RegisterRequest)(nil),       // 15: heddle.v1.RegisterRequest
-	(*heddlev1.AllocateRequest)(nil),       // 16: heddle.v1.AllocateRequest
-	(*heddlev1.JobReport)(nil),             // 17: heddle.v1.JobReport
-	(*heddlev1.FinishRequest)(nil),         // 18: heddle.v1.FinishRequest
-	(*heddlev1.JoinRequest)(nil),           // 19: heddle.v1.JoinRequest
-	(*heddlev1.NodeUpdate)(nil),            // 20: heddle.v1.NodeUpdate
-	(*heddlev1.DownloadRequest)(nil),       // 21: heddle.v1.DownloadRequest
-	(*heddlev1.LogUpload)(nil),             // 22: heddle.v1.LogUpload
-	(*heddlev1.LaunchRequest)(nil),         // 23: heddle.v1.LaunchRequest
-	(*heddlev1.StopRequest)(nil),           // 24: heddle.v1.StopRequest
-	(*heddlev1.ClusterStatus)(nil),         // 25: heddle.v1.ClusterStatus
-	(*heddlev1.NewAppResponse)(nil),        // 26: heddle.v1.NewAppResponse
-	(*heddlev1.SubmitResponse)(nil),        // 27: heddle.v1.SubmitResponse
-	(*heddlev1.App)(nil),                   // 28: heddle.v1.App
-	(*heddlev1.AppList)(nil),               // 29: heddle.v1.AppList
-	(*heddlev1.ContainerList)(nil),         // 30: heddle.v1.ContainerList
-	(*heddlev1.LogChunk)(nil),              // 31: heddle.v1.LogChunk
-	(*heddlev1.HasFileResponse)(nil),       // 32: heddle.v1.HasFileResponse
-	(*heddlev1.NodeList)(nil),              // 33: heddle.v1.NodeList
-	(*heddlev1.Node)(nil),                  // 34: heddle.v1.Node
-	(*heddlev1.QueueList)(nil),             // 35: heddle.v1.QueueList
-	(*heddlev1.QueuePlan)(nil),             // 36: heddle.v1.QueuePlan
-	(*heddlev1.CreateTokenResponse)(nil),   // 37: heddle.v1.CreateTokenResponse
-	(*heddlev1.TokenList)(nil),             // 38: heddle.v1.TokenList
-	(*heddlev1.SignInLink)(nil),            // 39: heddle.v1.SignInLink
-	(*heddlev1.HadoopClientFiles)(nil),     // 40: heddle.v1.HadoopClientFiles
-	(*heddlev1.RegisterResponse)(nil),      // 41: heddle.v1.RegisterResponse
-	(*heddlev1.AllocateResponse)(nil),      // 42: heddle.v1.AllocateResponse
-	(*heddlev1.JoinResponse)(nil),          // 43: heddle.v1.JoinResponse
-	(*heddlev1.NodeCommand)(nil),           // 44: heddle.v1.NodeCommand
-	(*heddlev1.LaunchResponse)(nil),        // 45: heddle.v1.LaunchResponse
+	(*heddlev1.UsageRequest)(nil),          // 4: heddle.v1.UsageRequest
+	(*heddlev1.KillRequest)(nil),           // 5: heddle.v1.KillRequest
+	(*heddlev1.MoveRequest)(nil),           // 6: heddle.v1.MoveRequest
+	(*heddlev1.ListContainersRequest)(nil), // 7: heddle.v1.ListContainersRequest
+	(*heddlev1.LogRequest)(nil),            // 8: heddle.v1.LogRequest
+	(*heddlev1.FileDigest)(nil),            // 9: heddle.v1.FileDigest
+	(*heddlev1.Chunk)(nil),                 // 10: heddle.v1.Chunk
+	(*heddlev1.NodeRequest)(nil),           // 11: heddle.v1.NodeRequest
+	(*heddlev1.DrainRequest)(nil),          // 12: heddle.v1.DrainRequest
+	(*heddlev1.QueueFile)(nil),             // 13: heddle.v1.QueueFile
+	(*heddlev1.CreateTokenRequest)(nil),    // 14: heddle.v1.CreateTokenRequest
+	(*heddlev1.RevokeTokenRequest)(nil),    // 15: heddle.v1.RevokeTokenRequest
+	(*heddlev1.RegisterRequest)(nil),       // 16: heddle.v1.RegisterRequest
+	(*heddlev1.AllocateRequest)(nil),       // 17: heddle.v1.AllocateRequest
+	(*heddlev1.JobReport)(nil),             // 18: heddle.v1.JobReport
+	(*heddlev1.FinishRequest)(nil),         // 19: heddle.v1.FinishRequest
+	(*heddlev1.JoinRequest)(nil),           // 20: heddle.v1.JoinRequest
+	(*heddlev1.NodeUpdate)(nil),            // 21: heddle.v1.NodeUpdate
+	(*heddlev1.DownloadRequest)(nil),       // 22: heddle.v1.DownloadRequest
+	(*heddlev1.LogUpload)(nil),             // 23: heddle.v1.LogUpload
+	(*heddlev1.LaunchRequest)(nil),         // 24: heddle.v1.LaunchRequest
+	(*heddlev1.StopRequest)(nil),           // 25: heddle.v1.StopRequest
+	(*heddlev1.ClusterStatus)(nil),         // 26: heddle.v1.ClusterStatus
+	(*heddlev1.NewAppResponse)(nil),        // 27: heddle.v1.NewAppResponse
+	(*heddlev1.SubmitResponse)(nil),        // 28: heddle.v1.SubmitResponse
+	(*heddlev1.App)(nil),                   // 29: heddle.v1.App
+	(*heddlev1.AppList)(nil),               // 30: heddle.v1.AppList
+	(*heddlev1.UsageReport)(nil),           // 31: heddle.v1.UsageReport
+	(*heddlev1.ContainerList)(nil),         // 32: heddle.v1.ContainerList
+	(*heddlev1.LogChunk)(nil),              // 33: heddle.v1.LogChunk
+	(*heddlev1.HasFileResponse)(nil),       // 34: heddle.v1.HasFileResponse
+	(*heddlev1.NodeList)(nil),              // 35: heddle.v1.NodeList
+	(*heddlev1.Node)(nil),                  // 36: heddle.v1.Node
+	(*heddlev1.QueueList)(nil),             // 37: heddle.v1.QueueList
+	(*heddlev1.QueuePlan)(nil),             // 38: heddle.v1.QueuePlan
+	(*heddlev1.CreateTokenResponse)(nil),   // 39: heddle.v1.CreateTokenResponse
+	(*heddlev1.TokenList)(nil),             // 40: heddle.v1.TokenList
+	(*heddlev1.SignInLink)(nil),            // 41: heddle.v1.SignInLink
+	(*heddlev1.HadoopClientFiles)(nil),     // 42: heddle.v1.HadoopClientFiles
+	(*heddlev1.RegisterResponse)(nil),      // 43: heddle.v1.RegisterResponse
+	(*heddlev1.AllocateResponse)(nil),      // 44: heddle.v1.AllocateResponse
+	(*heddlev1.JoinResponse)(nil),          // 45: heddle.v1.JoinResponse
+	(*heddlev1.NodeCommand)(nil),           // 46: heddle.v1.NodeCommand
+	(*heddlev1.LaunchResponse)(nil),        // 47: heddle.v1.LaunchResponse
 }
 var file_heddle_v1_services_proto_depIdxs = []int32{
 	0,  // 0: heddle.v1.ClientService.GetStatus:input_type -> heddle.v1.Empty
@@ -133,76 +136,78 @@ var file_heddle_v1_services_proto_depIdxs = []int32{
 	2,  // 3: heddle.v1.ClientService.GetApp:input_type -> heddle.v1.AppRequest
 	2,  // 4: heddle.v1.ClientService.WatchApp:input_type -> heddle.v1.AppRequest
 	3,  // 5: heddle.v1.ClientService.ListApps:input_type -> heddle.v1.ListAppsRequest
-	4,  // 6: heddle.v1.ClientService.KillApp:input_type -> heddle.v1.KillRequest
-	5,  // 7: heddle.v1.ClientService.MoveApp:input_type -> heddle.v1.MoveRequest
-	6,  // 8: heddle.v1.ClientService.ListContainers:input_type -> heddle.v1.ListContainersRequest
-	2,  // 9: heddle.v1.ClientService.GetJobReport:input_type -> heddle.v1.AppRequest
-	7,  // 10: heddle.v1.ClientService.ReadLogs:input_type -> heddle.v1.LogRequest
-	8,  // 11: heddle.v1.ClientService.HasFile:input_type -> heddle.v1.FileDigest
-	9,  // 12: heddle.v1.ClientService.UploadFile:input_type -> heddle.v1.Chunk
-	0,  // 13: heddle.v1.ClientService.ListNodes:input_type -> heddle.v1.Empty
-	10, // 14: heddle.v1.ClientService.GetNode:input_type -> heddle.v1.NodeRequest
-	11, // 15: heddle.v1.ClientService.DrainNode:input_type -> heddle.v1.DrainRequest
-	10, // 16: heddle.v1.ClientService.ResumeNode:input_type -> heddle.v1.NodeRequest
-	10, // 17: heddle.v1.ClientService.RemoveNode:input_type -> heddle.v1.NodeRequest
-	0,  // 18: heddle.v1.ClientService.ListQueues:input_type -> heddle.v1.Empty
-	12, // 19: heddle.v1.ClientService.PlanQueues:input_type -> heddle.v1.QueueFile
-	12, // 20: heddle.v1.ClientService.ApplyQueues:input_type -> heddle.v1.QueueFile
-	13, // 21: heddle.v1.ClientService.CreateToken:input_type -> heddle.v1.CreateTokenRequest
-	0,  // 22: heddle.v1.ClientService.ListTokens:input_type -> heddle.v1.Empty
-	14, // 23: heddle.v1.ClientService.RevokeToken:input_type -> heddle.v1.RevokeTokenRequest
-	0,  // 24: heddle.v1.ClientService.CreateSignInLink:input_type -> heddle.v1.Empty
-	0,  // 25: heddle.v1.ClientService.GetHadoopClientFiles:input_type -> heddle.v1.Empty
-	15, // 26: heddle.v1.MasterService.Register:input_type -> heddle.v1.RegisterRequest
-	16, // 27: heddle.v1.MasterService.Allocate:input_type -> heddle.v1.AllocateRequest
-	17, // 28: heddle.v1.MasterService.PublishJobReport:input_type -> heddle.v1.JobReport
-	18, // 29: heddle.v1.MasterService.Finish:input_type -> heddle.v1.FinishRequest
-	19, // 30: heddle.v1.NodeService.Join:input_type -> heddle.v1.JoinRequest
-	20, // 31: heddle.v1.NodeService.Connect:input_type -> heddle.v1.NodeUpdate
-	21, // 32: heddle.v1.NodeService.Download:input_type -> heddle.v1.DownloadRequest
-	22, // 33: heddle.v1.NodeService.UploadLogs:input_type -> heddle.v1.LogUpload
-	23, // 34: heddle.v1.ContainerService.Launch:input_type -> heddle.v1.LaunchRequest
-	24, // 35: heddle.v1.ContainerService.Stop:input_type -> heddle.v1.StopRequest
-	7,  // 36: heddle.v1.ContainerService.ReadLocalLogs:input_type -> heddle.v1.LogRequest
-	25, // 37: heddle.v1.ClientService.GetStatus:output_type -> heddle.v1.ClusterStatus
-	26, // 38: heddle.v1.ClientService.NewApp:output_type -> heddle.v1.NewAppResponse
-	27, // 39: heddle.v1.ClientService.Submit:output_type -> heddle.v1.SubmitResponse
-	28, // 40: heddle.v1.ClientService.GetApp:output_type -> heddle.v1.App
-	28, // 41: heddle.v1.ClientService.WatchApp:output_type -> heddle.v1.App
-	29, // 42: heddle.v1.ClientService.ListApps:output_type -> heddle.v1.AppList
-	28, // 43: heddle.v1.ClientService.KillApp:output_type -> heddle.v1.App
-	28, // 44: heddle.v1.ClientService.MoveApp:output_type -> heddle.v1.App
-	30, // 45: heddle.v1.ClientService.ListContainers:output_type -> heddle.v1.ContainerList
-	17, // 46: heddle.v1.ClientService.GetJobReport:output_type -> heddle.v1.JobReport
-	31, // 47: heddle.v1.ClientService.ReadLogs:output_type -> heddle.v1.LogChunk
-	32, // 48: heddle.v1.ClientService.HasFile:output_type -> heddle.v1.HasFileResponse
-	8,  // 49: heddle.v1.ClientService.UploadFile:output_type -> heddle.v1.FileDigest
-	33, // 50: heddle.v1.ClientService.ListNodes:output_type -> heddle.v1.NodeList
-	34, // 51: heddle.v1.ClientService.GetNode:output_type -> heddle.v1.Node
-	34, // 52: heddle.v1.ClientService.DrainNode:output_type -> heddle.v1.Node
-	34, // 53: heddle.v1.ClientService.ResumeNode:output_type -> heddle.v1.Node
-	0,  // 54: heddle.v1.ClientService.RemoveNode:output_type -> heddle.v1.Empty
-	35, // 55: heddle.v1.ClientService.ListQueues:output_type -> heddle.v1.QueueList
-	36, // 56: heddle.v1.ClientService.PlanQueues:output_type -> heddle.v1.QueuePlan
-	36, // 57: heddle.v1.ClientService.ApplyQueues:output_type -> heddle.v1.QueuePlan
-	37, // 58: heddle.v1.ClientService.CreateToken:output_type -> heddle.v1.CreateTokenResponse
-	38, // 59: heddle.v1.ClientService.ListTokens:output_type -> heddle.v1.TokenList
-	0,  // 60: heddle.v1.ClientService.RevokeToken:output_type -> heddle.v1.Empty
-	39, // 61: heddle.v1.ClientService.CreateSignInLink:output_type -> heddle.v1.SignInLink
-	40, // 62: heddle.v1.ClientService.GetHadoopClientFiles:output_type -> heddle.v1.HadoopClientFiles
-	41, // 63: heddle.v1.MasterService.Register:output_type -> heddle.v1.RegisterResponse
-	42, // 64: heddle.v1.MasterService.Allocate:output_type -> heddle.v1.AllocateResponse
-	0,  // 65: heddle.v1.MasterService.PublishJobReport:output_type -> heddle.v1.Empty
-	0,  // 66: heddle.v1.MasterService.Finish:output_type -> heddle.v1.Empty
-	43, // 67: heddle.v1.NodeService.Join:output_type -> heddle.v1.JoinResponse
-	44, // 68: heddle.v1.NodeService.Connect:output_type -> heddle.v1.NodeCommand
-	9,  // 69: heddle.v1.NodeService.Download:output_type -> heddle.v1.Chunk
-	0,  // 70: heddle.v1.NodeService.UploadLogs:output_type -> heddle.v1.Empty
-	45, // 71: heddle.v1.ContainerService.Launch:output_type -> heddle.v1.LaunchResponse
-	0,  // 72: heddle.v1.ContainerService.Stop:output_type -> heddle.v1.Empty
-	31, // 73: heddle.v1.ContainerService.ReadLocalLogs:output_type -> heddle.v1.LogChunk
-	37, // [37:74] is the sub-list for method output_type
-	0,  // [0:37] is the sub-list for method input_type
+	4,  // 6: heddle.v1.ClientService.GetUsage:input_type -> heddle.v1.UsageRequest
+	5,  // 7: heddle.v1.ClientService.KillApp:input_type -> heddle.v1.KillRequest
+	6,  // 8: heddle.v1.ClientService.MoveApp:input_type -> heddle.v1.MoveRequest
+	7,  // 9: heddle.v1.ClientService.ListContainers:input_type -> heddle.v1.ListContainersRequest
+	2,  // 10: heddle.v1.ClientService.GetJobReport:input_type -> heddle.v1.AppRequest
+	8,  // 11: heddle.v1.ClientService.ReadLogs:input_type -> heddle.v1.LogRequest
+	9,  // 12: heddle.v1.ClientService.HasFile:input_type -> heddle.v1.FileDigest
+	10, // 13: heddle.v1.ClientService.UploadFile:input_type -> heddle.v1.Chunk
+	0,  // 14: heddle.v1.ClientService.ListNodes:input_type -> heddle.v1.Empty
+	11, // 15: heddle.v1.ClientService.GetNode:input_type -> heddle.v1.NodeRequest
+	12, // 16: heddle.v1.ClientService.DrainNode:input_type -> heddle.v1.DrainRequest
+	11, // 17: heddle.v1.ClientService.ResumeNode:input_type -> heddle.v1.NodeRequest
+	11, // 18: heddle.v1.ClientService.RemoveNode:input_type -> heddle.v1.NodeRequest
+	0,  // 19: heddle.v1.ClientService.ListQueues:input_type -> heddle.v1.Empty
+	13, // 20: heddle.v1.ClientService.PlanQueues:input_type -> heddle.v1.QueueFile
+	13, // 21: heddle.v1.ClientService.ApplyQueues:input_type -> heddle.v1.QueueFile
+	14, // 22: heddle.v1.ClientService.CreateToken:input_type -> heddle.v1.CreateTokenRequest
+	0,  // 23: heddle.v1.ClientService.ListTokens:input_type -> heddle.v1.Empty
+	15, // 24: heddle.v1.ClientService.RevokeToken:input_type -> heddle.v1.RevokeTokenRequest
+	0,  // 25: heddle.v1.ClientService.CreateSignInLink:input_type -> heddle.v1.Empty
+	0,  // 26: heddle.v1.ClientService.GetHadoopClientFiles:input_type -> heddle.v1.Empty
+	16, // 27: heddle.v1.MasterService.Register:input_type -> heddle.v1.RegisterRequest
+	17, // 28: heddle.v1.MasterService.Allocate:input_type -> heddle.v1.AllocateRequest
+	18, // 29: heddle.v1.MasterService.PublishJobReport:input_type -> heddle.v1.JobReport
+	19, // 30: heddle.v1.MasterService.Finish:input_type -> heddle.v1.FinishRequest
+	20, // 31: heddle.v1.NodeService.Join:input_type -> heddle.v1.JoinRequest
+	21, // 32: heddle.v1.NodeService.Connect:input_type -> heddle.v1.NodeUpdate
+	22, // 33: heddle.v1.NodeService.Download:input_type -> heddle.v1.DownloadRequest
+	23, // 34: heddle.v1.NodeService.UploadLogs:input_type -> heddle.v1.LogUpload
+	24, // 35: heddle.v1.ContainerService.Launch:input_type -> heddle.v1.LaunchRequest
+	25, // 36: heddle.v1.ContainerService.Stop:input_type -> heddle.v1.StopRequest
+	8,  // 37: heddle.v1.ContainerService.ReadLocalLogs:input_type -> heddle.v1.LogRequest
+	26, // 38: heddle.v1.ClientService.GetStatus:output_type -> heddle.v1.ClusterStatus
+	27, // 39: heddle.v1.ClientService.NewApp:output_type -> heddle.v1.NewAppResponse
+	28, // 40: heddle.v1.ClientService.Submit:output_type -> heddle.v1.SubmitResponse
+	29, // 41: heddle.v1.ClientService.GetApp:output_type -> heddle.v1.App
+	29, // 42: heddle.v1.ClientService.WatchApp:output_type -> heddle.v1.App
+	30, // 43: heddle.v1.ClientService.ListApps:output_type -> heddle.v1.AppList
+	31, // 44: heddle.v1.ClientService.GetUsage:output_type -> heddle.v1.UsageReport
+	29, // 45: heddle.v1.ClientService.KillApp:output_type -> heddle.v1.App
+	29, // 46: heddle.v1.ClientService.MoveApp:output_type -> heddle.v1.App
+	32, // 47: heddle.v1.ClientService.ListContainers:output_type -> heddle.v1.ContainerList
+	18, // 48: heddle.v1.ClientService.GetJobReport:output_type -> heddle.v1.JobReport
+	33, // 49: heddle.v1.ClientService.ReadLogs:output_type -> heddle.v1.LogChunk
+	34, // 50: heddle.v1.ClientService.HasFile:output_type -> heddle.v1.HasFileResponse
+	9,  // 51: heddle.v1.ClientService.UploadFile:output_type -> heddle.v1.FileDigest
+	35, // 52: heddle.v1.ClientService.ListNodes:output_type -> heddle.v1.NodeList
+	36, // 53: heddle.v1.ClientService.GetNode:output_type -> heddle.v1.Node
+	36, // 54: heddle.v1.ClientService.DrainNode:output_type -> heddle.v1.Node
+	36, // 55: heddle.v1.ClientService.ResumeNode:output_type -> heddle.v1.Node
+	0,  // 56: heddle.v1.ClientService.RemoveNode:output_type -> heddle.v1.Empty
+	37, // 57: heddle.v1.ClientService.ListQueues:output_type -> heddle.v1.QueueList
+	38, // 58: heddle.v1.ClientService.PlanQueues:output_type -> heddle.v1.QueuePlan
+	38, // 59: heddle.v1.ClientService.ApplyQueues:output_type -> heddle.v1.QueuePlan
+	39, // 60: heddle.v1.ClientService.CreateToken:output_type -> heddle.v1.CreateTokenResponse
+	40, // 61: heddle.v1.ClientService.ListTokens:output_type -> heddle.v1.TokenList
+	0,  // 62: heddle.v1.ClientService.RevokeToken:output_type -> heddle.v1.Empty
+	41, // 63: heddle.v1.ClientService.CreateSignInLink:output_type -> heddle.v1.SignInLink
+	42, // 64: heddle.v1.ClientService.GetHadoopClientFiles:output_type -> heddle.v1.HadoopClientFiles
+	43, // 65: heddle.v1.MasterService.Register:output_type -> heddle.v1.RegisterResponse
+	44, // 66: heddle.v1.MasterService.Allocate:output_type -> heddle.v1.AllocateResponse
+	0,  // 67: heddle.v1.MasterService.PublishJobReport:output_type -> heddle.v1.Empty
+	0,  // 68: heddle.v1.MasterService.Finish:output_type -> heddle.v1.Empty
+	45, // 69: heddle.v1.NodeService.Join:output_type -> heddle.v1.JoinResponse
+	46, // 70: heddle.v1.NodeService.Connect:output_type -> heddle.v1.NodeCommand
+	10, // 71: heddle.v1.NodeService.Download:output_type -> heddle.v1.Chunk
+	0,  // 72: heddle.v1.NodeService.UploadLogs:output_type -> heddle.v1.Empty
+	47, // 73: heddle.v1.ContainerService.Launch:output_type -> heddle.v1.LaunchResponse
+	0,  // 74: heddle.v1.ContainerService.Stop:output_type -> heddle.v1.Empty
+	33, // 75: heddle.v1.ContainerService.ReadLocalLogs:output_type -> heddle.v1.LogChunk
+	38, // [38:76] is the sub-list for method output_type
+	0,  // [0:38] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

@@ -29,6 +29,7 @@ const (
 	ClientService_GetApp_FullMethodName               = "/heddle.v1.ClientService/GetApp"
 	ClientService_WatchApp_FullMethodName             = "/heddle.v1.ClientService/WatchApp"
 	ClientService_ListApps_FullMethodName             = "/heddle.v1.ClientService/ListApps"
+	ClientService_GetUsage_FullMethodName             = "/heddle.v1.ClientService/GetUsage"
 	ClientService_KillApp_FullMethodName              = "/heddle.v1.ClientService/KillApp"
 	ClientService_MoveApp_FullMethodName              = "/heddle.v1.ClientService/MoveApp"
 	ClientService_ListContainers_FullMethodName       = "/heddle.v1.ClientService/ListContainers"
@@ -67,6 +68,7 @@ type ClientServiceClient interface {
 	// Sends the application now and as it changes, and ends when it has ended.
 	WatchApp(ctx context.Context, in *heddlev1.AppRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[heddlev1.App], error)
 	ListApps(ctx context.Context, in *heddlev1.ListAppsRequest, opts ...grpc.CallOption) (*heddlev1.AppList, error)
+	GetUsage(ctx context.Context, in *heddlev1.UsageRequest, opts ...grpc.CallOption) (*heddlev1.UsageReport, error)
 	KillApp(ctx context.Context, in *heddlev1.KillRequest, opts ...grpc.CallOption) (*heddlev1.App, error)
 	MoveApp(ctx context.Context, in *heddlev1.MoveRequest, opts ...grpc.CallOption) (*heddlev1.App, error)
 	ListContainers(ctx context.Context, in *heddlev1.ListContainersRequest, opts ...grpc.CallOption) (*heddlev1.ContainerList, error)
@@ -166,6 +168,16 @@ func (c *clientServiceClient) ListApps(ctx context.Context, in *heddlev1.ListApp
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(heddlev1.AppList)
 	err := c.cc.Invoke(ctx, ClientService_ListApps_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clientServiceClient) GetUsage(ctx context.Context, in *heddlev1.UsageRequest, opts ...grpc.CallOption) (*heddlev1.UsageReport, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(heddlev1.UsageReport)
+	err := c.cc.Invoke(ctx, ClientService_GetUsage_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -400,6 +412,7 @@ type ClientServiceServer interface {
 	// Sends the application now and as it changes, and ends when it has ended.
 	WatchApp(*heddlev1.AppRequest, grpc.ServerStreamingServer[heddlev1.App]) error
 	ListApps(context.Context, *heddlev1.ListAppsRequest) (*heddlev1.AppList, error)
+	GetUsage(context.Context, *heddlev1.UsageRequest) (*heddlev1.UsageReport, error)
 	KillApp(context.Context, *heddlev1.KillRequest) (*heddlev1.App, error)
 	MoveApp(context.Context, *heddlev1.MoveRequest) (*heddlev1.App, error)
 	ListContainers(context.Context, *heddlev1.ListContainersRequest) (*heddlev1.ContainerList, error)
@@ -453,6 +466,9 @@ func (UnimplementedClientServiceServer) WatchApp(*heddlev1.AppRequest, grpc.Serv
 }
 func (UnimplementedClientServiceServer) ListApps(context.Context, *heddlev1.ListAppsRequest) (*heddlev1.AppList, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListApps not implemented")
+}
+func (UnimplementedClientServiceServer) GetUsage(context.Context, *heddlev1.UsageRequest) (*heddlev1.UsageReport, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetUsage not implemented")
 }
 func (UnimplementedClientServiceServer) KillApp(context.Context, *heddlev1.KillRequest) (*heddlev1.App, error) {
 	return nil, status.Error(codes.Unimplemented, "method KillApp not implemented")
@@ -632,6 +648,24 @@ func _ClientService_ListApps_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ClientServiceServer).ListApps(ctx, req.(*heddlev1.ListAppsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClientService_GetUsage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(heddlev1.UsageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClientServiceServer).GetUsage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClientService_GetUsage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClientServiceServer).GetUsage(ctx, req.(*heddlev1.UsageRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1004,6 +1038,10 @@ var ClientService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListApps",
 			Handler:    _ClientService_ListApps_Handler,
+		},
+		{
+			MethodName: "GetUsage",
+			Handler:    _ClientService_GetUsage_Handler,
 		},
 		{
 			MethodName: "KillApp",
