@@ -350,7 +350,9 @@ type AppSpec struct {
 	// Sizes that it will ask for, so that one which can never be granted is refused at submission.
 	ExpectedSizes []*Resource `protobuf:"bytes,15,rep,name=expected_sizes,json=expectedSizes,proto3" json:"expected_sizes,omitempty"`
 	// The ApplicationMaster speaks Hadoop's protocols.
-	Hadoop        bool `protobuf:"varint,16,opt,name=hadoop,proto3" json:"hadoop,omitempty"`
+	Hadoop bool `protobuf:"varint,16,opt,name=hadoop,proto3" json:"hadoop,omitempty"`
+	// Gangs that it will ask for, so that ApplicationMasters leave room for them. Only size and count are read.
+	ExpectedGangs []*Ask `protobuf:"bytes,17,rep,name=expected_gangs,json=expectedGangs,proto3" json:"expected_gangs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -495,6 +497,13 @@ func (x *AppSpec) GetHadoop() bool {
 		return x.Hadoop
 	}
 	return false
+}
+
+func (x *AppSpec) GetExpectedGangs() []*Ask {
+	if x != nil {
+		return x.ExpectedGangs
+	}
+	return nil
 }
 
 // How far an application is, in its ApplicationMaster's words.
@@ -1172,7 +1181,7 @@ var File_heddle_v1_app_proto protoreflect.FileDescriptor
 
 const file_heddle_v1_app_proto_rawDesc = "" +
 	"\n" +
-	"\x13heddle/v1/app.proto\x12\theddle.v1\x1a\x19heddle/v1/container.proto\x1a\x15heddle/v1/queue.proto\"\xb2\x04\n" +
+	"\x13heddle/v1/app.proto\x12\theddle.v1\x1a\x19heddle/v1/container.proto\x1a\x15heddle/v1/queue.proto\"\xe9\x04\n" +
 	"\aAppSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -1192,7 +1201,8 @@ const file_heddle_v1_app_proto_rawDesc = "" +
 	"\vlifetime_ms\x18\x0e \x01(\x03R\n" +
 	"lifetimeMs\x12:\n" +
 	"\x0eexpected_sizes\x18\x0f \x03(\v2\x13.heddle.v1.ResourceR\rexpectedSizes\x12\x16\n" +
-	"\x06hadoop\x18\x10 \x01(\bR\x06hadoopB\v\n" +
+	"\x06hadoop\x18\x10 \x01(\bR\x06hadoop\x125\n" +
+	"\x0eexpected_gangs\x18\x11 \x03(\v2\x0e.heddle.v1.AskR\rexpectedGangsB\v\n" +
 	"\t_priority\"@\n" +
 	"\bProgress\x12\x1a\n" +
 	"\bfraction\x18\x01 \x01(\x02R\bfraction\x12\x18\n" +
@@ -1331,33 +1341,35 @@ var file_heddle_v1_app_proto_goTypes = []any{
 	(*LogStatus)(nil),    // 10: heddle.v1.LogStatus
 	(*LaunchSpec)(nil),   // 11: heddle.v1.LaunchSpec
 	(*Resource)(nil),     // 12: heddle.v1.Resource
-	(*Usage)(nil),        // 13: heddle.v1.Usage
-	(*Wait)(nil),         // 14: heddle.v1.Wait
+	(*Ask)(nil),          // 13: heddle.v1.Ask
+	(*Usage)(nil),        // 14: heddle.v1.Usage
+	(*Wait)(nil),         // 15: heddle.v1.Wait
 }
 var file_heddle_v1_app_proto_depIdxs = []int32{
 	11, // 0: heddle.v1.AppSpec.master:type_name -> heddle.v1.LaunchSpec
 	12, // 1: heddle.v1.AppSpec.master_size:type_name -> heddle.v1.Resource
 	12, // 2: heddle.v1.AppSpec.expected_sizes:type_name -> heddle.v1.Resource
-	1,  // 3: heddle.v1.App.state:type_name -> heddle.v1.App.State
-	0,  // 4: heddle.v1.App.final_status:type_name -> heddle.v1.FinalStatus
-	6,  // 5: heddle.v1.App.progress:type_name -> heddle.v1.Progress
-	12, // 6: heddle.v1.App.allocated:type_name -> heddle.v1.Resource
-	12, // 7: heddle.v1.App.reserved:type_name -> heddle.v1.Resource
-	12, // 8: heddle.v1.App.pending:type_name -> heddle.v1.Resource
-	13, // 9: heddle.v1.App.usage:type_name -> heddle.v1.Usage
-	12, // 10: heddle.v1.App.preempted:type_name -> heddle.v1.Resource
-	8,  // 11: heddle.v1.App.attempts:type_name -> heddle.v1.Attempt
-	14, // 12: heddle.v1.App.waits:type_name -> heddle.v1.Wait
-	9,  // 13: heddle.v1.App.nodes:type_name -> heddle.v1.AppNode
-	4,  // 14: heddle.v1.App.log_state:type_name -> heddle.v1.LogStatus.State
-	3,  // 15: heddle.v1.Attempt.state:type_name -> heddle.v1.Attempt.State
-	10, // 16: heddle.v1.AppNode.logs:type_name -> heddle.v1.LogStatus
-	4,  // 17: heddle.v1.LogStatus.state:type_name -> heddle.v1.LogStatus.State
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	13, // 3: heddle.v1.AppSpec.expected_gangs:type_name -> heddle.v1.Ask
+	1,  // 4: heddle.v1.App.state:type_name -> heddle.v1.App.State
+	0,  // 5: heddle.v1.App.final_status:type_name -> heddle.v1.FinalStatus
+	6,  // 6: heddle.v1.App.progress:type_name -> heddle.v1.Progress
+	12, // 7: heddle.v1.App.allocated:type_name -> heddle.v1.Resource
+	12, // 8: heddle.v1.App.reserved:type_name -> heddle.v1.Resource
+	12, // 9: heddle.v1.App.pending:type_name -> heddle.v1.Resource
+	14, // 10: heddle.v1.App.usage:type_name -> heddle.v1.Usage
+	12, // 11: heddle.v1.App.preempted:type_name -> heddle.v1.Resource
+	8,  // 12: heddle.v1.App.attempts:type_name -> heddle.v1.Attempt
+	15, // 13: heddle.v1.App.waits:type_name -> heddle.v1.Wait
+	9,  // 14: heddle.v1.App.nodes:type_name -> heddle.v1.AppNode
+	4,  // 15: heddle.v1.App.log_state:type_name -> heddle.v1.LogStatus.State
+	3,  // 16: heddle.v1.Attempt.state:type_name -> heddle.v1.Attempt.State
+	10, // 17: heddle.v1.AppNode.logs:type_name -> heddle.v1.LogStatus
+	4,  // 18: heddle.v1.LogStatus.state:type_name -> heddle.v1.LogStatus.State
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_heddle_v1_app_proto_init() }

@@ -156,7 +156,13 @@ type Ask struct {
 	// Accept only the hosts and racks named above.
 	Strict bool `protobuf:"varint,7,opt,name=strict,proto3" json:"strict,omitempty"`
 	// The node label to run on. Empty means the application's, then its queue's.
-	Label         string `protobuf:"bytes,8,opt,name=label,proto3" json:"label,omitempty"`
+	Label string `protobuf:"bytes,8,opt,name=label,proto3" json:"label,omitempty"`
+	// All count containers are granted in one response, or none, and they are preempted together.
+	Gang bool `protobuf:"varint,9,opt,name=gang,proto3" json:"gang,omitempty"`
+	// Each container is stopped this long after it starts. 0 is no limit.
+	TimeLimitMs int64 `protobuf:"varint,10,opt,name=time_limit_ms,json=timeLimitMs,proto3" json:"time_limit_ms,omitempty"`
+	// Only nodes that report all of these features are used.
+	Features      []string `protobuf:"bytes,11,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -245,6 +251,27 @@ func (x *Ask) GetLabel() string {
 		return x.Label
 	}
 	return ""
+}
+
+func (x *Ask) GetGang() bool {
+	if x != nil {
+		return x.Gang
+	}
+	return false
+}
+
+func (x *Ask) GetTimeLimitMs() int64 {
+	if x != nil {
+		return x.TimeLimitMs
+	}
+	return 0
+}
+
+func (x *Ask) GetFeatures() []string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
 }
 
 // The right to run one container on one node.
@@ -360,9 +387,13 @@ type ContainerClaims struct {
 	User        string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
 	Size        *Resource              `protobuf:"bytes,4,opt,name=size,proto3" json:"size,omitempty"`
 	// The container must be launched before this time.
-	ExpiresAtMs   int64 `protobuf:"varint,5,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
-	Priority      int32 `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
-	RequestId     int64 `protobuf:"varint,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	ExpiresAtMs int64 `protobuf:"varint,5,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	Priority    int32 `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
+	RequestId   int64 `protobuf:"varint,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// These two let a restarted ResourceManager go on as before. The containers
+	// of an application that were granted as one gang have the same number, which is not 0.
+	TimeLimitMs   int64 `protobuf:"varint,20,opt,name=time_limit_ms,json=timeLimitMs,proto3" json:"time_limit_ms,omitempty"`
+	Gang          int64 `protobuf:"varint,21,opt,name=gang,proto3" json:"gang,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -442,6 +473,20 @@ func (x *ContainerClaims) GetPriority() int32 {
 func (x *ContainerClaims) GetRequestId() int64 {
 	if x != nil {
 		return x.RequestId
+	}
+	return 0
+}
+
+func (x *ContainerClaims) GetTimeLimitMs() int64 {
+	if x != nil {
+		return x.TimeLimitMs
+	}
+	return 0
+}
+
+func (x *ContainerClaims) GetGang() int64 {
+	if x != nil {
+		return x.Gang
 	}
 	return 0
 }
@@ -997,7 +1042,7 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\n" +
 	"NamedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x83\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xd7\x03\n" +
 	"\x03Ask\x12\x1a\n" +
 	"\bpriority\x18\x01 \x01(\x05R\bpriority\x12\x1d\n" +
 	"\n" +
@@ -1007,7 +1052,11 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\x05hosts\x18\x05 \x03(\v2\x19.heddle.v1.Ask.HostsEntryR\x05hosts\x12/\n" +
 	"\x05racks\x18\x06 \x03(\v2\x19.heddle.v1.Ask.RacksEntryR\x05racks\x12\x16\n" +
 	"\x06strict\x18\a \x01(\bR\x06strict\x12\x14\n" +
-	"\x05label\x18\b \x01(\tR\x05label\x1a8\n" +
+	"\x05label\x18\b \x01(\tR\x05label\x12\x12\n" +
+	"\x04gang\x18\t \x01(\bR\x04gang\x12\"\n" +
+	"\rtime_limit_ms\x18\n" +
+	" \x01(\x03R\vtimeLimitMs\x12\x1a\n" +
+	"\bfeatures\x18\v \x03(\tR\bfeatures\x1a8\n" +
 	"\n" +
 	"HostsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1026,7 +1075,7 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\bpriority\x18\x06 \x01(\x05R\bpriority\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\a \x01(\x03R\trequestId\x12\x14\n" +
-	"\x05token\x18\b \x01(\fR\x05token\"\xe9\x01\n" +
+	"\x05token\x18\b \x01(\fR\x05token\"\xa1\x02\n" +
 	"\x0fContainerClaims\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x12\n" +
@@ -1035,7 +1084,9 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\rexpires_at_ms\x18\x05 \x01(\x03R\vexpiresAtMs\x12\x1a\n" +
 	"\bpriority\x18\x06 \x01(\x05R\bpriority\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\a \x01(\x03R\trequestId\"\xf8\x03\n" +
+	"request_id\x18\a \x01(\x03R\trequestId\x12\"\n" +
+	"\rtime_limit_ms\x18\x14 \x01(\x03R\vtimeLimitMs\x12\x12\n" +
+	"\x04gang\x18\x15 \x01(\x03R\x04gang\"\xf8\x03\n" +
 	"\n" +
 	"LaunchSpec\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +

@@ -284,7 +284,9 @@ type AllocateResponse struct {
 	Headroom     *Resource `protobuf:"bytes,6,opt,name=headroom,proto3" json:"headroom,omitempty"`
 	ClusterNodes int32     `protobuf:"varint,7,opt,name=cluster_nodes,json=clusterNodes,proto3" json:"cluster_nodes,omitempty"`
 	// The application's own priority, which may have been changed.
-	Priority      int32 `protobuf:"varint,8,opt,name=priority,proto3" json:"priority,omitempty"`
+	Priority int32 `protobuf:"varint,8,opt,name=priority,proto3" json:"priority,omitempty"`
+	// Gangs just asked for that the present cluster could not run even if it were idle. They stay asked for.
+	Impossible    []*Wait `protobuf:"bytes,9,rep,name=impossible,proto3" json:"impossible,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -375,6 +377,13 @@ func (x *AllocateResponse) GetPriority() int32 {
 	return 0
 }
 
+func (x *AllocateResponse) GetImpossible() []*Wait {
+	if x != nil {
+		return x.Impossible
+	}
+	return nil
+}
+
 type FinishRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Status      FinalStatus            `protobuf:"varint,1,opt,name=status,proto3,enum=heddle.v1.FinalStatus" json:"status,omitempty"`
@@ -457,7 +466,7 @@ var File_heddle_v1_master_proto protoreflect.FileDescriptor
 
 const file_heddle_v1_master_proto_rawDesc = "" +
 	"\n" +
-	"\x16heddle/v1/master.proto\x12\theddle.v1\x1a\x13heddle/v1/app.proto\x1a\x19heddle/v1/container.proto\"w\n" +
+	"\x16heddle/v1/master.proto\x12\theddle.v1\x1a\x13heddle/v1/app.proto\x1a\x19heddle/v1/container.proto\x1a\x15heddle/v1/queue.proto\"w\n" +
 	"\x0fRegisterRequest\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x19\n" +
 	"\brpc_port\x18\x02 \x01(\x05R\arpcPort\x12!\n" +
@@ -477,7 +486,7 @@ const file_heddle_v1_master_proto_rawDesc = "" +
 	"\breleases\x18\x03 \x03(\tR\breleases\x12#\n" +
 	"\rblacklist_add\x18\x04 \x03(\tR\fblacklistAdd\x12)\n" +
 	"\x10blacklist_remove\x18\x05 \x03(\tR\x0fblacklistRemove\x12/\n" +
-	"\bprogress\x18\x06 \x01(\v2\x13.heddle.v1.ProgressR\bprogress\"\xc1\x02\n" +
+	"\bprogress\x18\x06 \x01(\v2\x13.heddle.v1.ProgressR\bprogress\"\xf2\x02\n" +
 	"\x10AllocateResponse\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12(\n" +
 	"\x06grants\x18\x02 \x03(\v2\x10.heddle.v1.GrantR\x06grants\x12%\n" +
@@ -487,7 +496,10 @@ const file_heddle_v1_master_proto_rawDesc = "" +
 	"lost_nodes\x18\x05 \x03(\tR\tlostNodes\x12/\n" +
 	"\bheadroom\x18\x06 \x01(\v2\x13.heddle.v1.ResourceR\bheadroom\x12#\n" +
 	"\rcluster_nodes\x18\a \x01(\x05R\fclusterNodes\x12\x1a\n" +
-	"\bpriority\x18\b \x01(\x05R\bpriority\"\xd2\x01\n" +
+	"\bpriority\x18\b \x01(\x05R\bpriority\x12/\n" +
+	"\n" +
+	"impossible\x18\t \x03(\v2\x0f.heddle.v1.WaitR\n" +
+	"impossible\"\xd2\x01\n" +
 	"\rFinishRequest\x12.\n" +
 	"\x06status\x18\x01 \x01(\x0e2\x16.heddle.v1.FinalStatusR\x06status\x12 \n" +
 	"\vdiagnostics\x18\x02 \x01(\tR\vdiagnostics\x12!\n" +
@@ -519,7 +531,8 @@ var file_heddle_v1_master_proto_goTypes = []any{
 	(*Ask)(nil),              // 7: heddle.v1.Ask
 	(*Progress)(nil),         // 8: heddle.v1.Progress
 	(*Exit)(nil),             // 9: heddle.v1.Exit
-	(FinalStatus)(0),         // 10: heddle.v1.FinalStatus
+	(*Wait)(nil),             // 10: heddle.v1.Wait
+	(FinalStatus)(0),         // 11: heddle.v1.FinalStatus
 }
 var file_heddle_v1_master_proto_depIdxs = []int32{
 	5,  // 0: heddle.v1.RegisterResponse.maximum_allocation:type_name -> heddle.v1.Resource
@@ -529,13 +542,14 @@ var file_heddle_v1_master_proto_depIdxs = []int32{
 	6,  // 4: heddle.v1.AllocateResponse.grants:type_name -> heddle.v1.Grant
 	9,  // 5: heddle.v1.AllocateResponse.exits:type_name -> heddle.v1.Exit
 	5,  // 6: heddle.v1.AllocateResponse.headroom:type_name -> heddle.v1.Resource
-	10, // 7: heddle.v1.FinishRequest.status:type_name -> heddle.v1.FinalStatus
-	8,  // 8: heddle.v1.FinishRequest.progress:type_name -> heddle.v1.Progress
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	10, // 7: heddle.v1.AllocateResponse.impossible:type_name -> heddle.v1.Wait
+	11, // 8: heddle.v1.FinishRequest.status:type_name -> heddle.v1.FinalStatus
+	8,  // 9: heddle.v1.FinishRequest.progress:type_name -> heddle.v1.Progress
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_heddle_v1_master_proto_init() }
@@ -545,6 +559,7 @@ func file_heddle_v1_master_proto_init() {
 	}
 	file_heddle_v1_app_proto_init()
 	file_heddle_v1_container_proto_init()
+	file_heddle_v1_queue_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -11,6 +11,7 @@ const (
 	ExitKilledByRM     = -106
 	ExitAppFinished    = -107
 	ExitOverLogLimit   = -109
+	ExitOverTimeLimit  = -110
 	ExitInvalid        = -1000 // it never started
 )
 

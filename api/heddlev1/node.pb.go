@@ -95,7 +95,9 @@ type NodeInfo struct {
 	Capacity    *Resource `protobuf:"bytes,5,opt,name=capacity,proto3" json:"capacity,omitempty"`
 	Version     string    `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	// How limits are enforced, such as "cgroup v2".
-	Enforcement   string `protobuf:"bytes,7,opt,name=enforcement,proto3" json:"enforcement,omitempty"`
+	Enforcement string `protobuf:"bytes,7,opt,name=enforcement,proto3" json:"enforcement,omitempty"`
+	// What it can do that not every node can, for asks that require it.
+	Features      []string `protobuf:"bytes,20,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,6 +179,13 @@ func (x *NodeInfo) GetEnforcement() string {
 		return x.Enforcement
 	}
 	return ""
+}
+
+func (x *NodeInfo) GetFeatures() []string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
 }
 
 // A node, as users see it.
@@ -942,7 +951,7 @@ var File_heddle_v1_node_proto protoreflect.FileDescriptor
 
 const file_heddle_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x14heddle/v1/node.proto\x12\theddle.v1\x1a\x13heddle/v1/app.proto\x1a\x19heddle/v1/container.proto\x1a\x15heddle/v1/queue.proto\"\xd4\x01\n" +
+	"\x14heddle/v1/node.proto\x12\theddle.v1\x1a\x13heddle/v1/app.proto\x1a\x19heddle/v1/container.proto\x1a\x15heddle/v1/queue.proto\"\xf0\x01\n" +
 	"\bNodeInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12!\n" +
 	"\fhttp_address\x18\x02 \x01(\tR\vhttpAddress\x12\x12\n" +
@@ -950,7 +959,8 @@ const file_heddle_v1_node_proto_rawDesc = "" +
 	"\x05label\x18\x04 \x01(\tR\x05label\x12/\n" +
 	"\bcapacity\x18\x05 \x01(\v2\x13.heddle.v1.ResourceR\bcapacity\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x12 \n" +
-	"\venforcement\x18\a \x01(\tR\venforcement\"\x89\x04\n" +
+	"\venforcement\x18\a \x01(\tR\venforcement\x12\x1a\n" +
+	"\bfeatures\x18\x14 \x03(\tR\bfeatures\"\x89\x04\n" +
 	"\x04Node\x12'\n" +
 	"\x04info\x18\x01 \x01(\v2\x13.heddle.v1.NodeInfoR\x04info\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.heddle.v1.Node.StateR\x05state\x12#\n" +

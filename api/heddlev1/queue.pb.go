@@ -654,10 +654,14 @@ type Wait struct {
 	Master    bool  `protobuf:"varint,5,opt,name=master,proto3" json:"master,omitempty"`
 	SinceAtMs int64 `protobuf:"varint,6,opt,name=since_at_ms,json=sinceAtMs,proto3" json:"since_at_ms,omitempty"`
 	// The largest holders of the capacity in question.
-	Holders       []*Holder      `protobuf:"bytes,7,rep,name=holders,proto3" json:"holders,omitempty"`
-	Reservations  []*Reservation `protobuf:"bytes,8,rep,name=reservations,proto3" json:"reservations,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Holders      []*Holder      `protobuf:"bytes,7,rep,name=holders,proto3" json:"holders,omitempty"`
+	Reservations []*Reservation `protobuf:"bytes,8,rep,name=reservations,proto3" json:"reservations,omitempty"`
+	// The application's place among those that wait in its queue, from 1. 0 if it waits for something other than its turn.
+	PlaceInLine int32 `protobuf:"varint,9,opt,name=place_in_line,json=placeInLine,proto3" json:"place_in_line,omitempty"`
+	// When it starts if every container ahead of it runs to its time limit. 0 if some have none.
+	ExpectedStartAtMs int64 `protobuf:"varint,10,opt,name=expected_start_at_ms,json=expectedStartAtMs,proto3" json:"expected_start_at_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Wait) Reset() {
@@ -744,6 +748,20 @@ func (x *Wait) GetReservations() []*Reservation {
 		return x.Reservations
 	}
 	return nil
+}
+
+func (x *Wait) GetPlaceInLine() int32 {
+	if x != nil {
+		return x.PlaceInLine
+	}
+	return 0
+}
+
+func (x *Wait) GetExpectedStartAtMs() int64 {
+	if x != nil {
+		return x.ExpectedStartAtMs
+	}
+	return 0
 }
 
 // An application that holds capacity which another waits for.
@@ -1141,7 +1159,7 @@ const file_heddle_v1_queue_proto_rawDesc = "" +
 	"\anode_id\x18\x04 \x01(\tR\x06nodeId\x12'\n" +
 	"\x04size\x18\x05 \x01(\v2\x13.heddle.v1.ResourceR\x04size\x12-\n" +
 	"\amissing\x18\x06 \x01(\v2\x13.heddle.v1.ResourceR\amissing\x12\x1e\n" +
-	"\vsince_at_ms\x18\a \x01(\x03R\tsinceAtMs\"\x93\x02\n" +
+	"\vsince_at_ms\x18\a \x01(\x03R\tsinceAtMs\"\xe8\x02\n" +
 	"\x04Wait\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
@@ -1150,7 +1168,10 @@ const file_heddle_v1_queue_proto_rawDesc = "" +
 	"\x06master\x18\x05 \x01(\bR\x06master\x12\x1e\n" +
 	"\vsince_at_ms\x18\x06 \x01(\x03R\tsinceAtMs\x12+\n" +
 	"\aholders\x18\a \x03(\v2\x11.heddle.v1.HolderR\aholders\x12:\n" +
-	"\freservations\x18\b \x03(\v2\x16.heddle.v1.ReservationR\freservations\"r\n" +
+	"\freservations\x18\b \x03(\v2\x16.heddle.v1.ReservationR\freservations\x12\"\n" +
+	"\rplace_in_line\x18\t \x01(\x05R\vplaceInLine\x12/\n" +
+	"\x14expected_start_at_ms\x18\n" +
+	" \x01(\x03R\x11expectedStartAtMs\"r\n" +
 	"\x06Holder\x12\x15\n" +
 	"\x06app_id\x18\x01 \x01(\tR\x05appId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
