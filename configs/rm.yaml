@@ -25,6 +25,9 @@ hadoop_port: 8032
 # Where logs, uploaded files and job reports go: file://, hdfs:// or s3://.
 # The default is the data directory, which nodes reach through the ResourceManager.
 # log_store: s3://bucket/heddle
+# The most that it holds. Past that, the user who holds most loses their oldest logs.
+# The default is half of the disk if the state is on it too, and otherwise no limit.
+# log_store_size: 500GiB
 log_retention: 168h
 
 # A node that is silent for this long is lost, with its containers. After a

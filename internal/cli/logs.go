@@ -172,9 +172,10 @@ func (f *logsFlags) run(cmd *cobra.Command, c *client.Client) error {
 			return err
 		}
 	}
-	printer, found := f.newPrinter(cmd), false
+	printer, found, missing := f.newPrinter(cmd), false, false
 	err := c.Logs(cmd.Context(), &f.request, func(chunk *heddlev1.LogChunk) error {
 		if chunk.File == "" {
+			missing = true
 			fmt.Fprintln(cmd.ErrOrStderr(), "heddle:", console.Safe(chunk.Missing))
 		} else if f.accepts(chunk) {
 			found = true
@@ -187,6 +188,8 @@ func (f *logsFlags) run(cmd *cobra.Command, c *client.Client) error {
 		return cmp.Or(err, printer.close())
 	case err != nil:
 		return err
+	case missing:
+		return fmt.Errorf("nothing of %s could be printed", f.request.AppId)
 	case len(f.filters)+len(f.masters)+len(f.request.ContainerIds)+len(f.request.Files) > 0:
 		return fmt.Errorf("no log of %s matches; `heddle logs %[1]s --list` shows what there is", f.request.AppId)
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -16,7 +17,7 @@ import (
 	"heddle/internal/storage"
 )
 
-// part is one aggregate: its index, or why that cannot be read.
+// part is one aggregate: its index, or why that cannot be read. One that was dropped has neither.
 type part struct {
 	storage.Entry
 	index *heddlev1.LogIndex
@@ -24,6 +25,9 @@ type part struct {
 }
 
 func (s *Store) openPart(ctx context.Context, file storage.Entry) *part {
+	if file.Size == 0 {
+		return &part{Entry: file}
+	}
 	index, err := aggregate.ReadIndex(&window{ctx: ctx, fs: s.fs, file: file}, file.Size)
 	if err != nil {
 		err = fmt.Errorf("%s: %w", s.fs.URL(file.Path), err)
@@ -60,11 +64,14 @@ func (a *archive) load(ctx context.Context, files []storage.Entry, want func(ids
 		}
 	}
 	_ = group.Wait()
+	var dropped *part
 	for _, part := range parts {
 		switch {
 		case part == nil:
 		case part.err != nil:
 			errs = append(errs, part.err)
+		case part.index == nil:
+			a.parts[part.Path], dropped = part, part
 		default:
 			a.parts[part.Path] = part
 			for _, entry := range part.index.Containers {
@@ -74,6 +81,10 @@ func (a *archive) load(ctx context.Context, files []storage.Entry, want func(ids
 			}
 			part.index.Containers = nil
 		}
+	}
+	if dropped != nil {
+		errs = append(errs, fmt.Errorf("logs from node %s were dropped on %s: they were older than log_retention, or their user held most of a full log store",
+			aggregate.NodeKeyOf(dropped.Path), dropped.ModTime.Format(time.DateTime)))
 	}
 	return errs
 }

@@ -3,6 +3,7 @@ package logs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -15,6 +16,7 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/api/heddlev1/heddlerpc"
+	"heddle/internal/english"
 	"heddle/internal/ids"
 	"heddle/internal/logs/aggregate"
 	"heddle/internal/logs/query"
@@ -100,6 +102,10 @@ func (r *reading) readOnce(ctx context.Context, app *heddlev1.App) error {
 	}
 	if len(byNode) == 0 && app == nil {
 		return status.Errorf(codes.NotFound, "there are no logs of %s", r.query.App)
+	}
+	if len(byNode) == 0 && listErr == nil && app.Ended() && app.LaunchedAtMs != 0 && app.LogState == heddlev1.LogStatus_SUCCEEDED {
+		return r.send(&heddlev1.LogChunk{Missing: fmt.Sprintf("the logs of %s have expired: they are kept for %s, which is log_retention",
+			app.Id, english.Duration(r.store.config.Retention))})
 	}
 	// All nodes share one wait, and one that is known to be lost gets none.
 	began := time.Now()

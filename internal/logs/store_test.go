@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -27,6 +28,27 @@ type forgetful struct{ Cluster }
 
 func (forgetful) Watch(context.Context, string, func(*heddlev1.App) bool) error {
 	return status.Error(codes.NotFound, "not in the history")
+}
+
+// apps are those that are live. Each belongs to the user that its cluster's number picks.
+type apps []ids.App
+
+var users = []string{"alice", "bob", "carol"}
+
+func (apps) User(_ context.Context, id ids.App) string { return users[id.Cluster] }
+
+func (a apps) Live(ctx context.Context) (live []*heddlev1.App, err error) {
+	for _, id := range a {
+		live = append(live, &heddlev1.App{Id: id.String(), User: a.User(ctx, id), SubmittedAtMs: time.Now().UnixMilli()})
+	}
+	return live, nil
+}
+
+func open(t testing.TB, config Config, live ...ids.App) *Store {
+	config.StateDir, config.Apps, config.Log = t.TempDir(), apps(live), zap.NewNop()
+	s, err := Open(t.Context(), config)
+	require.NoError(t, err)
+	return s
 }
 
 func containerOf(app ids.App, attempt, seq int) string {
@@ -66,7 +88,7 @@ func read(t testing.TB, s *Store, req *heddlev1.LogRequest) (chunks []*heddlev1.
 var app = ids.App{Cluster: 1, Seq: 1}
 
 func TestLogsOutlastTheHistory(t *testing.T) {
-	s := NewStore(storage.Local(), t.TempDir())
+	s := open(t, Config{})
 	_, err := s.Owner(t.Context(), app.String())
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	put(t, s, app, 1, 1, 2, 10)
@@ -78,7 +100,7 @@ func TestLogsOutlastTheHistory(t *testing.T) {
 }
 
 func TestDamageIsStatedAndTheRestIsServed(t *testing.T) {
-	s := NewStore(storage.Local(), t.TempDir())
+	s := open(t, Config{})
 	require.NoError(t, os.Truncate(put(t, s, app, 1, 1, 1, 10), 5))
 	file, err := os.OpenFile(put(t, s, app, 2, 2, 1, aggregate.BlockBytes+10), os.O_WRONLY, 0)
 	require.NoError(t, err)
@@ -93,7 +115,7 @@ func TestDamageIsStatedAndTheRestIsServed(t *testing.T) {
 }
 
 func TestBadRequestsAreRefused(t *testing.T) {
-	s, id := NewStore(storage.Local(), t.TempDir()), app.String()
+	s, id := open(t, Config{}), app.String()
 	for _, req := range []*heddlev1.LogRequest{
 		{AppId: "../x"}, {AppId: id, TailLines: -1}, {AppId: id, TailLines: 1, Offset: 1}, {AppId: id, Follow: true, Length: 1},
 		{AppId: id, ContainerIds: []string{"container_1_0002_01_000001"}},
@@ -103,25 +125,25 @@ func TestBadRequestsAreRefused(t *testing.T) {
 }
 
 func TestRetention(t *testing.T) {
-	s := NewStore(storage.Local(), t.TempDir())
-	limit := time.Now().Add(-time.Hour)
+	expired, ended, live := ids.App{Seq: 1}, ids.App{Seq: 2}, ids.App{Seq: 3}
+	s := open(t, Config{Retention: time.Hour}, live)
 	old := func(path string) string {
-		require.NoError(t, os.Chtimes(path, time.Time{}, limit.Add(-time.Hour)))
+		require.NoError(t, os.Chtimes(path, time.Time{}, time.Now().Add(-2*time.Hour)))
 		return path
 	}
-	expired, ended, live := ids.App{Seq: 1}, ids.App{Seq: 2}, ids.App{Seq: 3}
-	upload := filepath.Join(s.root, "_files")
-	require.NoError(t, os.WriteFile(upload, nil, 0o600))
-	gone := []string{filepath.Dir(old(put(t, s, expired, 1, 1, 1, 1))), old(put(t, s, live, 1, 1, 1, 1))}
-	kept := []string{old(upload), old(put(t, s, ended, 1, 1, 1, 1)), put(t, s, ended, 2, 1, 1, 1), put(t, s, live, 2, 1, 1, 1)}
-	require.NoError(t, s.Sweep(t.Context(), limit, func(id string) bool { return id == live.String() }))
-	for _, path := range gone {
-		_, err := os.Stat(path)
-		require.ErrorIs(t, err, fs.ErrNotExist)
-	}
-	for _, path := range kept {
-		require.FileExists(t, path)
-	}
+	gone := filepath.Dir(old(put(t, s, expired, 1, 1, 1, 1)))
+	old(put(t, s, ended, 1, 1, 1, 1))
+	put(t, s, ended, 2, 2, 1, 1)
+	old(put(t, s, live, 1, 1, 1, 1))
+	put(t, s, live, 2, 2, 1, 1)
+	require.NoError(t, s.Sweep(t.Context(), time.Now()))
+
+	require.NoDirExists(t, gone)
+	require.Len(t, read(t, s, &heddlev1.LogRequest{AppId: ended.String()}), 2)
+	chunks := read(t, s, &heddlev1.LogRequest{AppId: live.String()})
+	require.Len(t, chunks, 2)
+	require.Contains(t, chunks[0].Missing, "older than log_retention")
+	require.Equal(t, containerOf(live, 2, 1), chunks[1].ContainerId)
 }
 
 var benchmarkShapes = []struct {
@@ -132,7 +154,7 @@ var benchmarkShapes = []struct {
 func BenchmarkStoredLogs(b *testing.B) {
 	for _, shape := range benchmarkShapes {
 		b.Run(shape.name, func(b *testing.B) {
-			s := NewStore(storage.Local(), b.TempDir())
+			s := open(b, Config{})
 			put(b, s, app, 1, 1, shape.containers, shape.fileBytes)
 			b.Run("tail", func(b *testing.B) {
 				req := &heddlev1.LogRequest{AppId: app.String(), ContainerIds: []string{containerOf(app, 1, shape.containers/2+1)}, TailLines: 100}

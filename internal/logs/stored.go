@@ -15,7 +15,7 @@ import (
 )
 
 // errDropped explains bytes that neither the node nor the store holds.
-var errDropped = errors.New("dropped by the size cap, by retention, or by the container itself")
+var errDropped = errors.New("dropped by the size cap, by retention, to make room in the log store, or by the container itself")
 
 // sendListed sends the node's containers that the store holds now, apart from those in skip.
 func (n *nodeReader) sendListed(ctx context.Context, skip map[string]bool) error {

@@ -1,17 +1,10 @@
 package rm
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path"
-	"path/filepath"
+	"net/http"
 	"time"
 
 	"google.golang.org/grpc"
@@ -19,48 +12,14 @@ import (
 	"google.golang.org/grpc/status"
 
 	"heddle/api/heddlev1"
-	"heddle/internal/logs"
-	"heddle/internal/storage"
+	"heddle/internal/english"
 )
 
-// Directories of the log store that are the server's own.
 const (
-	filesDir   = "_files"
-	reportsDir = "_reports"
+	chunkBytes = 256 << 10
+	// uploadSilence ends an upload whose sender has stopped, so that it holds no room.
+	uploadSilence = 5 * time.Minute
 )
-
-const chunkBytes = 256 << 10
-
-// openShared opens the place for logs, uploads and reports, and fails now if it cannot be reached.
-func (s *Server) openShared(ctx context.Context) error {
-	location := cmp.Or(s.opts.LogStore, filepath.Join(s.opts.DataDir, "logs"))
-	shared, root, err := storage.Resolve(location)
-	if err != nil {
-		return fmt.Errorf("log store: %w", err)
-	}
-	root = path.Clean(root)
-	s.shared, s.sharedRoot, s.logs = shared.Private(), root, logs.NewStore(shared, root)
-	if err := s.logs.Prepare(ctx); err != nil {
-		return fmt.Errorf("log store: %w", err)
-	}
-	return nil
-}
-
-// storageFailure reports a fault of the log store, which is not the caller's.
-func storageFailure(err error) error {
-	if _, ok := status.FromError(err); ok {
-		return err
-	}
-	return status.Errorf(codes.Internal, "the ResourceManager's log store failed: %v", err)
-}
-
-// uploadPath is where a user's file is kept. Users share nothing, so a digest alone reveals nothing.
-func (s *Server) uploadPath(user, digest string) (string, error) {
-	if sum, err := hex.DecodeString(digest); err != nil || len(sum) != sha256.Size || !accountName.MatchString(user) {
-		return "", status.Errorf(codes.InvalidArgument, "%.80q is not a SHA-256 digest in hex", digest)
-	}
-	return path.Join(s.sharedRoot, filesDir, user, digest), nil
-}
 
 // HasFile says whether the caller has uploaded some content, and keeps it for another day.
 func (s *Server) HasFile(ctx context.Context, req *heddlev1.FileDigest) (*heddlev1.HasFileResponse, error) {
@@ -68,18 +27,11 @@ func (s *Server) HasFile(ctx context.Context, req *heddlev1.FileDigest) (*heddle
 	if err != nil {
 		return nil, err
 	}
-	file, err := s.uploadPath(caller.User, req.Digest)
-	if err != nil {
-		return nil, err
-	}
-	if _, err = s.shared.Stat(ctx, file); errors.Is(err, fs.ErrNotExist) {
-		return &heddlev1.HasFileResponse{}, nil
-	}
-	s.touched.Store(file, time.Now())
-	return &heddlev1.HasFileResponse{Present: true}, storageFailure(err)
+	present, err := s.logs.Uploads.Has(ctx, caller.User, req.Digest)
+	return &heddlev1.HasFileResponse{Present: present}, storageFailure(err)
 }
 
-// UploadFile stores a file under its digest, which is known only at its end.
+// UploadFile stores a file under its digest.
 func (s *Server) UploadFile(stream grpc.ClientStreamingServer[heddlev1.Chunk, heddlev1.FileDigest]) error {
 	ctx, done := s.whileAllowed(stream.Context())
 	defer done()
@@ -87,26 +39,11 @@ func (s *Server) UploadFile(stream grpc.ClientStreamingServer[heddlev1.Chunk, he
 	if err != nil {
 		return err
 	}
-	spool, err := os.CreateTemp(s.opts.DataDir, ".upload")
-	if err != nil {
-		return storageFailure(err)
-	}
-	defer spool.Close()
-	os.Remove(spool.Name())
-	hash := sha256.New()
-	size, err := io.Copy(io.MultiWriter(spool, hash), io.LimitReader(&streamReader[*heddlev1.Chunk]{ctx: ctx, recv: stream.Recv}, int64(s.opts.MaxUpload)+1))
-	if err != nil {
-		return storageFailure(err)
-	}
-	if size > int64(s.opts.MaxUpload) {
+	content := &streamReader[*heddlev1.Chunk]{ctx: ctx, recv: stream.Recv}
+	digest, err := s.logs.Uploads.Put(ctx, caller.User, http.MaxBytesReader(nil, io.NopCloser(content), int64(s.opts.MaxUpload)))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return status.Errorf(codes.InvalidArgument, "the file is larger than %s, which is max_upload: ship it by its URL instead", s.opts.MaxUpload)
-	}
-	digest := hex.EncodeToString(hash.Sum(nil))
-	file, err := s.uploadPath(caller.User, digest)
-	if err == nil {
-		err = storage.WriteFile(ctx, s.shared, file, io.NewSectionReader(spool, 0, size))
-	}
-	if err != nil {
+	} else if err != nil {
 		return storageFailure(err)
 	}
 	return stream.SendAndClose(&heddlev1.FileDigest{Digest: digest})
@@ -117,14 +54,8 @@ func (s *Server) Download(req *heddlev1.DownloadRequest, stream grpc.ServerStrea
 	if _, err := s.callingNode(stream.Context()); err != nil {
 		return err
 	}
-	file, err := s.uploadPath(req.User, req.Digest)
+	content, err := s.logs.Uploads.Open(stream.Context(), req.User, req.Digest)
 	if err != nil {
-		return err
-	}
-	content, err := s.shared.Open(stream.Context(), file, 0, -1)
-	if errors.Is(err, fs.ErrNotExist) {
-		return status.Errorf(codes.NotFound, "%s has uploaded no file with the digest %s", req.User, req.Digest)
-	} else if err != nil {
 		return storageFailure(err)
 	}
 	defer content.Close()
@@ -149,14 +80,25 @@ type streamReader[M interface{ GetData() []byte }] struct {
 
 func (r *streamReader[M]) Read(buffer []byte) (int, error) {
 	for len(r.rest) == 0 {
-		message, err := r.recv()
-		if r.ctx.Err() != nil {
+		// Receiving ends only with the call, which ends when this returns.
+		received := make(chan error, 1)
+		var message M
+		go func() {
+			var err error
+			message, err = r.recv()
+			received <- err
+		}()
+		select {
+		case err := <-received:
+			if err != nil {
+				return 0, err
+			}
+			r.rest = message.GetData()
+		case <-r.ctx.Done():
 			return 0, ended(r.ctx)
+		case <-time.After(uploadSilence):
+			return 0, status.Errorf(codes.DeadlineExceeded, "nothing of the upload has arrived for %s", english.Duration(uploadSilence))
 		}
-		if err != nil {
-			return 0, err
-		}
-		r.rest = message.GetData()
 	}
 	n := copy(buffer, r.rest)
 	r.rest = r.rest[n:]

@@ -165,10 +165,7 @@ func (s *Server) closeSession(session *nodeSession, silentFor time.Duration) {
 func (s *Server) welcome(session *nodeSession, heartbeat time.Duration) *heddlev1.Welcome {
 	welcome := &heddlev1.Welcome{
 		NodeKey: session.key, Epoch: int64(s.epoch), ClusterId: s.clusterID, HeartbeatMs: heartbeat.Milliseconds(),
-		RmAddresses: s.Addresses(),
-	}
-	if s.opts.LogStore != "" {
-		welcome.LogStore = s.shared.URL(s.sharedRoot)
+		RmAddresses: s.Addresses(), LogStore: s.logs.NodeLocation(),
 	}
 	if s.Hooks.Hadoop != nil {
 		welcome.HadoopConf = s.Hooks.Hadoop.NodeConf()

@@ -20,7 +20,6 @@ import (
 	"heddle/internal/cluster"
 	"heddle/internal/ids"
 	"heddle/internal/logs"
-	"heddle/internal/storage"
 	"heddle/internal/store"
 )
 
@@ -92,15 +91,8 @@ type Server struct {
 	watchers   watchers
 	// listers holds the *lister of each user that has listed, by name.
 	listers sync.Map
-	// reports holds the *heddlev1.JobReport of each running job, by ids.App.
-	reports sync.Map
 
-	// shared holds logs, uploads and reports beneath sharedRoot.
-	shared     storage.FS
-	sharedRoot string
-	logs       *logs.Store
-	// touched holds the time.Time at which each uploaded file was last asked for, by path.
-	touched sync.Map
+	logs *logs.Store
 }
 
 var errStopping = status.Error(codes.Unavailable, "the ResourceManager is stopping")
@@ -110,7 +102,7 @@ var errStopping = status.Error(codes.Unavailable, "the ResourceManager is stoppi
 func Open(ctx context.Context, opts Options) (*Server, error) {
 	s := &Server{opts: opts, log: opts.Log, metrics: newMetrics(opts.Registry)}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
-	err := s.openShared(ctx)
+	err := s.openLogStore(ctx)
 	if err == nil {
 		err = s.recover(ctx)
 	}
@@ -120,7 +112,7 @@ func Open(ctx context.Context, opts Options) (*Server, error) {
 	}
 	s.initSnapshots()
 	s.startLoop()
-	s.background.Go(s.sweep)
+	s.maintainLogStore()
 	if opts.Store.Kind() == "etcd" {
 		s.refreshPeers()
 		s.background.Go(func() { s.every(time.Second, s.refreshPeers) })
@@ -132,9 +124,9 @@ func Open(ctx context.Context, opts Options) (*Server, error) {
 func (s *Server) Close() {
 	s.stop(errStopping)
 	s.background.Wait()
-	if s.shared != nil {
+	if s.logs != nil {
 		s.saveReports()
-		s.shared.Close()
+		s.logs.Close()
 	}
 }
 

@@ -13,7 +13,9 @@ import (
 type Settings struct {
 	cluster.Settings `yaml:",inline"`
 	// LogStore is where logs, uploaded files and job reports go. Empty means the data directory.
-	LogStore     string        `yaml:"log_store"`
+	LogStore string `yaml:"log_store"`
+	// LogStoreSize is the most that the log store holds. With 0, that is half of the disk if the state is on it too.
+	LogStoreSize resource.Size `yaml:"log_store_size"`
 	LogRetention time.Duration `yaml:"log_retention"`
 	// RequestRate is how many calls one user may make in a second.
 	RequestRate         int           `yaml:"request_rate"`

@@ -134,7 +134,10 @@ func TestLogsWaitForABrokenStoreAndSurviveARestart(t *testing.T) {
 
 func TestLogsThatARootNodeStoresBelongToTheResourceManager(t *testing.T) {
 	t.Parallel()
-	store := testcluster.NewShell(t).Mkdir("store")
+	// Nodes write for themselves only to a store that is not on the state's disk.
+	store, err := os.MkdirTemp("/dev/shm", "heddle-store-")
+	require.NoError(t, err)
+	t.Cleanup(func() { os.RemoveAll(store) })
 	require.NoError(t, os.Chmod(store, 0o777))
 	c := testcluster.Start(t, testcluster.Options{RootNodes: true, NMConfig: "container_user: nobody", RMArgs: []string{"--log-store", "file://" + store}})
 	app := c.Detach("run", "--", "sh", "-c", "echo mine; ln -s "+c.WriteFile("other", "not a log")+" $LOG_DIRS/link")

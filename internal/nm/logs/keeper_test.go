@@ -150,7 +150,6 @@ func TestAFailedUploadIsReportedKeptAndRetriedAfterARestart(t *testing.T) {
 
 func TestANodeWritesDirectlyOnlyToAStoreThatItRecognises(t *testing.T) {
 	r := newRig(t, resource.MiB)
-	require.NoError(t, r.store.Prepare(t.Context()))
 	for seq, location := range []string{t.TempDir(), r.root} {
 		r.stop()
 		r.logStore = "file://" + location

@@ -27,7 +27,6 @@ import (
 	"heddle/internal/ids"
 	rmlogs "heddle/internal/logs"
 	"heddle/internal/resource"
-	"heddle/internal/storage"
 )
 
 const (
@@ -62,7 +61,9 @@ type rig struct {
 
 func newRig(t *testing.T, limit resource.Size) *rig {
 	r := &rig{t: t, root: t.TempDir(), ended: make(chan struct{})}
-	r.store = rmlogs.NewStore(storage.Local(), r.root)
+	var err error
+	r.store, err = rmlogs.Open(t.Context(), rmlogs.Config{Location: r.root, StateDir: r.root})
+	require.NoError(t, err)
 	r.config = Config{
 		Settings: Settings{ContainerCap: limit, RollInterval: time.Hour}, Dir: t.TempDir(), NodeID: testNode, Logger: zap.NewNop(),
 		OnStatus: r.status.Store, OnOverLimit: func(_ ids.Container, reason string) { r.stopped.Store(&reason) },
