@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [interop, faults, bench]
+  build-tags: [interop, faults, bench, upgrade]
   allow-parallel-runners: true
 linters:
   default: standard

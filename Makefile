@@ -10,7 +10,7 @@ NFPM := $(CACHE)/tools/nfpm-v2.48.0/nfpm
 ETCD := $(CACHE)/tools/etcd-v3.7.4/etcd
 export PATH := $(dir $(ETCD)):$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$(PATH)
 
-.PHONY: build run generate lint dist test test-interop test-interop-full test-faults
+.PHONY: build run generate lint dist test test-race test-upgrade test-interop test-interop-full test-faults
 .PHONY: bench bench-scheduler bench-mapreduce bench-node bench-state
 
 build:
@@ -37,6 +37,14 @@ RACE = $(if $(shell command -v $$(go env CC)),CGO_ENABLED=1 go test -race,go tes
 test:
 	@go test -timeout=20m $(filter-out $(CONCURRENT),$(shell go list ./...))
 	@$(RACE) -timeout=20m $(CONCURRENT)
+
+# The end-to-end tests, with the race detector in every daemon, command and master. Needs a C compiler.
+test-race:
+	CGO_ENABLED=1 go test -count=1 -timeout=40m -race ./test/e2e
+
+# Builds the released commit, so it needs the history.
+test-upgrade: $(ETCD)
+	go test -count=1 -timeout=20m -tags=upgrade ./test/upgrade
 
 # Needs Java 17, mvn, pip and micromamba, with which it installs the rest.
 test-interop:

@@ -35,6 +35,8 @@ type Options struct {
 	Env []string
 	// RootNodes runs the NodeManagers as root, and skips the test if it is not root itself.
 	RootNodes bool
+	// Heddle is another binary to start with, such as one from BinaryAt.
+	Heddle string
 }
 
 // Cluster is a running cluster, with a shell whose commands reach it as its admin.
@@ -58,6 +60,7 @@ func Start(t testing.TB, options Options) *Cluster {
 	}
 	options.NodeMemory, options.NodeVcores = cmp.Or(options.NodeMemory, "4g"), cmp.Or(options.NodeVcores, 8)
 	c := &Cluster{Shell: NewShell(t), options: options}
+	c.Heddle = cmp.Or(options.Heddle, c.Heddle)
 	c.ConfigPath = c.Path("rm/client.yaml")
 	c.Env = slices.Concat(c.Env, []string{client.EnvConfig + "=" + c.ConfigPath}, options.Env)
 	t.Cleanup(func() {

@@ -36,7 +36,7 @@ type Daemon struct {
 func (d *Daemon) start() {
 	d.shell.t.Helper()
 	ports := []string{"--port", portOf(d.Address), "--http-port", portOf(d.HTTPAddress)}
-	cmd := d.shell.Command(Binary(d.shell.t), slices.Concat(d.Args, ports)...)
+	cmd := d.shell.Command(d.shell.Heddle, slices.Concat(d.Args, ports)...)
 	if d.asRoot {
 		cmd.SysProcAttr.Credential = nil
 	}

@@ -27,6 +27,8 @@ type Shell struct {
 	User string
 	// Env is the whole environment of commands and daemons.
 	Env []string
+	// Heddle is the binary that commands and daemons are started from. It may be changed, as by an upgrade.
+	Heddle string
 
 	t testing.TB
 	// account is nil when the tests do not run as root.
@@ -36,14 +38,14 @@ type Shell struct {
 // NewShell returns a shell that knows of no cluster. Whatever it starts ends with the test.
 func NewShell(t testing.TB) *Shell {
 	t.Helper()
-	Binary(t)
+	heddle := Binary(t)
 	dir, err := publicTempDir("heddle-test-")
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		endProcessesIn(t, dir)
 		removeAll(t, dir)
 	})
-	s := &Shell{Dir: dir, t: t, Env: []string{"HOME=" + dir, "TMPDIR=" + dir, "PATH=" + binDir + ":" + os.Getenv("PATH")}}
+	s := &Shell{Dir: dir, Heddle: heddle, t: t, Env: []string{"HOME=" + dir, "TMPDIR=" + dir, "PATH=" + binDir + ":" + os.Getenv("PATH")}}
 	account, err := user.Current()
 	if os.Geteuid() == 0 {
 		account, err = user.Lookup("nobody")
@@ -54,7 +56,7 @@ func NewShell(t testing.TB) *Shell {
 	}
 	require.NoError(t, err)
 	s.User = account.Username
-	s.Env = append(s.Env, "USER="+s.User)
+	s.Env = append(s.Env, "USER="+s.User, raceOptions())
 	s.own(dir)
 	return s
 }
@@ -112,7 +114,7 @@ func (s *Shell) Command(program string, args ...string) *exec.Cmd {
 // Begin starts heddle with args, without waiting for it.
 func (s *Shell) Begin(args ...string) *Process {
 	s.t.Helper()
-	return s.Start(s.Command(Binary(s.t), args...))
+	return s.Start(s.Command(s.Heddle, args...))
 }
 
 // Run runs heddle with args to its end.
