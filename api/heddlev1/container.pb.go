@@ -75,7 +75,7 @@ func (x Container_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Container_State.Descriptor instead.
 func (Container_State) EnumDescriptor() ([]byte, []int) {
-	return file_heddle_v1_container_proto_rawDescGZIP(), []int{8, 0}
+	return file_heddle_v1_container_proto_rawDescGZIP(), []int{11, 0}
 }
 
 // An amount of every kind of resource.
@@ -508,7 +508,9 @@ type LaunchSpec struct {
 	ServiceData map[string][]byte `protobuf:"bytes,6,rep,name=service_data,json=serviceData,proto3" json:"service_data,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// How the user gives this container more memory: the text that goes before a
 	// size in the advice when it runs out. The default is "--memory ".
-	MemoryOption  string `protobuf:"bytes,7,opt,name=memory_option,json=memoryOption,proto3" json:"memory_option,omitempty"`
+	MemoryOption string `protobuf:"bytes,7,opt,name=memory_option,json=memoryOption,proto3" json:"memory_option,omitempty"`
+	// Run inside this image, not on the host's files. Ask for the container with the feature "images".
+	Image         *Image `protobuf:"bytes,8,opt,name=image,proto3" json:"image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -592,6 +594,217 @@ func (x *LaunchSpec) GetMemoryOption() string {
 	return ""
 }
 
+func (x *LaunchSpec) GetImage() *Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+// A container image.
+type Image struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where a registry has it, as in "registry.example.com/team/app:1.2". With file, only a name for messages.
+	Reference string `protobuf:"bytes,1,opt,name=reference,proto3" json:"reference,omitempty"`
+	// A tar from "docker save", or of an OCI layout.
+	File *ShippedFile `protobuf:"bytes,2,opt,name=file,proto3" json:"file,omitempty"`
+	// The user's login to the registry, if it needs one.
+	Login *RegistryLogin `protobuf:"bytes,3,opt,name=login,proto3" json:"login,omitempty"`
+	// Host paths that the container needs. A node refuses those that its configuration does not allow.
+	Mounts        []*Mount `protobuf:"bytes,4,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Image) Reset() {
+	*x = Image{}
+	mi := &file_heddle_v1_container_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Image) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Image) ProtoMessage() {}
+
+func (x *Image) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_container_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Image.ProtoReflect.Descriptor instead.
+func (*Image) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_container_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Image) GetReference() string {
+	if x != nil {
+		return x.Reference
+	}
+	return ""
+}
+
+func (x *Image) GetFile() *ShippedFile {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+func (x *Image) GetLogin() *RegistryLogin {
+	if x != nil {
+		return x.Login
+	}
+	return nil
+}
+
+func (x *Image) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+// A name and password, or one of the two kinds of token in Docker's config.json.
+type RegistryLogin struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Username      string                 `protobuf:"bytes,1,opt,name=username,proto3" json:"username,omitempty"`
+	Password      string                 `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	IdentityToken string                 `protobuf:"bytes,3,opt,name=identity_token,json=identityToken,proto3" json:"identity_token,omitempty"`
+	RegistryToken string                 `protobuf:"bytes,4,opt,name=registry_token,json=registryToken,proto3" json:"registry_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RegistryLogin) Reset() {
+	*x = RegistryLogin{}
+	mi := &file_heddle_v1_container_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RegistryLogin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RegistryLogin) ProtoMessage() {}
+
+func (x *RegistryLogin) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_container_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RegistryLogin.ProtoReflect.Descriptor instead.
+func (*RegistryLogin) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_container_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RegistryLogin) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *RegistryLogin) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+func (x *RegistryLogin) GetIdentityToken() string {
+	if x != nil {
+		return x.IdentityToken
+	}
+	return ""
+}
+
+func (x *RegistryLogin) GetRegistryToken() string {
+	if x != nil {
+		return x.RegistryToken
+	}
+	return ""
+}
+
+// A host path that appears inside an image.
+type Mount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An absolute path, or the name of a shipped file.
+	Source        string `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	Target        string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	Writable      bool   `protobuf:"varint,3,opt,name=writable,proto3" json:"writable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_heddle_v1_container_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_container_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_container_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Mount) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Mount) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Mount) GetWritable() bool {
+	if x != nil {
+		return x.Writable
+	}
+	return false
+}
+
 // A file that a node fetches before a container starts.
 type ShippedFile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -617,7 +830,7 @@ type ShippedFile struct {
 
 func (x *ShippedFile) Reset() {
 	*x = ShippedFile{}
-	mi := &file_heddle_v1_container_proto_msgTypes[5]
+	mi := &file_heddle_v1_container_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +842,7 @@ func (x *ShippedFile) String() string {
 func (*ShippedFile) ProtoMessage() {}
 
 func (x *ShippedFile) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_container_proto_msgTypes[5]
+	mi := &file_heddle_v1_container_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +855,7 @@ func (x *ShippedFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShippedFile.ProtoReflect.Descriptor instead.
 func (*ShippedFile) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_container_proto_rawDescGZIP(), []int{5}
+	return file_heddle_v1_container_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ShippedFile) GetName() string {
@@ -761,7 +974,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_heddle_v1_container_proto_msgTypes[6]
+	mi := &file_heddle_v1_container_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -773,7 +986,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_container_proto_msgTypes[6]
+	mi := &file_heddle_v1_container_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -786,7 +999,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_container_proto_rawDescGZIP(), []int{6}
+	return file_heddle_v1_container_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Usage) GetMemoryBytes() int64 {
@@ -831,7 +1044,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_heddle_v1_container_proto_msgTypes[7]
+	mi := &file_heddle_v1_container_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1056,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_container_proto_msgTypes[7]
+	mi := &file_heddle_v1_container_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1069,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_container_proto_rawDescGZIP(), []int{7}
+	return file_heddle_v1_container_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Exit) GetContainerId() string {
@@ -910,7 +1123,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_heddle_v1_container_proto_msgTypes[8]
+	mi := &file_heddle_v1_container_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -922,7 +1135,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_container_proto_msgTypes[8]
+	mi := &file_heddle_v1_container_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -935,7 +1148,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_container_proto_rawDescGZIP(), []int{8}
+	return file_heddle_v1_container_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Container) GetId() string {
@@ -1086,7 +1299,7 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\a \x01(\x03R\trequestId\x12\"\n" +
 	"\rtime_limit_ms\x18\x14 \x01(\x03R\vtimeLimitMs\x12\x12\n" +
-	"\x04gang\x18\x15 \x01(\x03R\x04gang\"\xf8\x03\n" +
+	"\x04gang\x18\x15 \x01(\x03R\x04gang\"\xa0\x04\n" +
 	"\n" +
 	"LaunchSpec\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
@@ -1095,7 +1308,8 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\x05files\x18\x04 \x03(\v2\x16.heddle.v1.ShippedFileR\x05files\x12<\n" +
 	"\asecrets\x18\x05 \x03(\v2\".heddle.v1.LaunchSpec.SecretsEntryR\asecrets\x12I\n" +
 	"\fservice_data\x18\x06 \x03(\v2&.heddle.v1.LaunchSpec.ServiceDataEntryR\vserviceData\x12#\n" +
-	"\rmemory_option\x18\a \x01(\tR\fmemoryOption\x1a6\n" +
+	"\rmemory_option\x18\a \x01(\tR\fmemoryOption\x12&\n" +
+	"\x05image\x18\b \x01(\v2\x10.heddle.v1.ImageR\x05image\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
@@ -1104,7 +1318,21 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a>\n" +
 	"\x10ServiceDataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x97\x02\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xab\x01\n" +
+	"\x05Image\x12\x1c\n" +
+	"\treference\x18\x01 \x01(\tR\treference\x12*\n" +
+	"\x04file\x18\x02 \x01(\v2\x16.heddle.v1.ShippedFileR\x04file\x12.\n" +
+	"\x05login\x18\x03 \x01(\v2\x18.heddle.v1.RegistryLoginR\x05login\x12(\n" +
+	"\x06mounts\x18\x04 \x03(\v2\x10.heddle.v1.MountR\x06mounts\"\x95\x01\n" +
+	"\rRegistryLogin\x12\x1a\n" +
+	"\busername\x18\x01 \x01(\tR\busername\x12\x1a\n" +
+	"\bpassword\x18\x02 \x01(\tR\bpassword\x12%\n" +
+	"\x0eidentity_token\x18\x03 \x01(\tR\ridentityToken\x12%\n" +
+	"\x0eregistry_token\x18\x04 \x01(\tR\rregistryToken\"S\n" +
+	"\x05Mount\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1a\n" +
+	"\bwritable\x18\x03 \x01(\bR\bwritable\"\x97\x02\n" +
 	"\vShippedFile\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\x06digest\x18\x02 \x01(\tH\x00R\x06digest\x12\x12\n" +
@@ -1166,7 +1394,7 @@ func file_heddle_v1_container_proto_rawDescGZIP() []byte {
 }
 
 var file_heddle_v1_container_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_heddle_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_heddle_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_heddle_v1_container_proto_goTypes = []any{
 	(Container_State)(0),    // 0: heddle.v1.Container.State
 	(*Resource)(nil),        // 1: heddle.v1.Resource
@@ -1174,38 +1402,45 @@ var file_heddle_v1_container_proto_goTypes = []any{
 	(*Grant)(nil),           // 3: heddle.v1.Grant
 	(*ContainerClaims)(nil), // 4: heddle.v1.ContainerClaims
 	(*LaunchSpec)(nil),      // 5: heddle.v1.LaunchSpec
-	(*ShippedFile)(nil),     // 6: heddle.v1.ShippedFile
-	(*Usage)(nil),           // 7: heddle.v1.Usage
-	(*Exit)(nil),            // 8: heddle.v1.Exit
-	(*Container)(nil),       // 9: heddle.v1.Container
-	nil,                     // 10: heddle.v1.Resource.NamedEntry
-	nil,                     // 11: heddle.v1.Ask.HostsEntry
-	nil,                     // 12: heddle.v1.Ask.RacksEntry
-	nil,                     // 13: heddle.v1.LaunchSpec.EnvEntry
-	nil,                     // 14: heddle.v1.LaunchSpec.SecretsEntry
-	nil,                     // 15: heddle.v1.LaunchSpec.ServiceDataEntry
+	(*Image)(nil),           // 6: heddle.v1.Image
+	(*RegistryLogin)(nil),   // 7: heddle.v1.RegistryLogin
+	(*Mount)(nil),           // 8: heddle.v1.Mount
+	(*ShippedFile)(nil),     // 9: heddle.v1.ShippedFile
+	(*Usage)(nil),           // 10: heddle.v1.Usage
+	(*Exit)(nil),            // 11: heddle.v1.Exit
+	(*Container)(nil),       // 12: heddle.v1.Container
+	nil,                     // 13: heddle.v1.Resource.NamedEntry
+	nil,                     // 14: heddle.v1.Ask.HostsEntry
+	nil,                     // 15: heddle.v1.Ask.RacksEntry
+	nil,                     // 16: heddle.v1.LaunchSpec.EnvEntry
+	nil,                     // 17: heddle.v1.LaunchSpec.SecretsEntry
+	nil,                     // 18: heddle.v1.LaunchSpec.ServiceDataEntry
 }
 var file_heddle_v1_container_proto_depIdxs = []int32{
-	10, // 0: heddle.v1.Resource.named:type_name -> heddle.v1.Resource.NamedEntry
+	13, // 0: heddle.v1.Resource.named:type_name -> heddle.v1.Resource.NamedEntry
 	1,  // 1: heddle.v1.Ask.size:type_name -> heddle.v1.Resource
-	11, // 2: heddle.v1.Ask.hosts:type_name -> heddle.v1.Ask.HostsEntry
-	12, // 3: heddle.v1.Ask.racks:type_name -> heddle.v1.Ask.RacksEntry
+	14, // 2: heddle.v1.Ask.hosts:type_name -> heddle.v1.Ask.HostsEntry
+	15, // 3: heddle.v1.Ask.racks:type_name -> heddle.v1.Ask.RacksEntry
 	1,  // 4: heddle.v1.Grant.size:type_name -> heddle.v1.Resource
 	1,  // 5: heddle.v1.Grant.asked_size:type_name -> heddle.v1.Resource
 	1,  // 6: heddle.v1.ContainerClaims.size:type_name -> heddle.v1.Resource
-	13, // 7: heddle.v1.LaunchSpec.env:type_name -> heddle.v1.LaunchSpec.EnvEntry
-	6,  // 8: heddle.v1.LaunchSpec.files:type_name -> heddle.v1.ShippedFile
-	14, // 9: heddle.v1.LaunchSpec.secrets:type_name -> heddle.v1.LaunchSpec.SecretsEntry
-	15, // 10: heddle.v1.LaunchSpec.service_data:type_name -> heddle.v1.LaunchSpec.ServiceDataEntry
-	7,  // 11: heddle.v1.Exit.usage:type_name -> heddle.v1.Usage
-	0,  // 12: heddle.v1.Container.state:type_name -> heddle.v1.Container.State
-	1,  // 13: heddle.v1.Container.size:type_name -> heddle.v1.Resource
-	7,  // 14: heddle.v1.Container.usage:type_name -> heddle.v1.Usage
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	16, // 7: heddle.v1.LaunchSpec.env:type_name -> heddle.v1.LaunchSpec.EnvEntry
+	9,  // 8: heddle.v1.LaunchSpec.files:type_name -> heddle.v1.ShippedFile
+	17, // 9: heddle.v1.LaunchSpec.secrets:type_name -> heddle.v1.LaunchSpec.SecretsEntry
+	18, // 10: heddle.v1.LaunchSpec.service_data:type_name -> heddle.v1.LaunchSpec.ServiceDataEntry
+	6,  // 11: heddle.v1.LaunchSpec.image:type_name -> heddle.v1.Image
+	9,  // 12: heddle.v1.Image.file:type_name -> heddle.v1.ShippedFile
+	7,  // 13: heddle.v1.Image.login:type_name -> heddle.v1.RegistryLogin
+	8,  // 14: heddle.v1.Image.mounts:type_name -> heddle.v1.Mount
+	10, // 15: heddle.v1.Exit.usage:type_name -> heddle.v1.Usage
+	0,  // 16: heddle.v1.Container.state:type_name -> heddle.v1.Container.State
+	1,  // 17: heddle.v1.Container.size:type_name -> heddle.v1.Resource
+	10, // 18: heddle.v1.Container.usage:type_name -> heddle.v1.Usage
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_heddle_v1_container_proto_init() }
@@ -1213,7 +1448,7 @@ func file_heddle_v1_container_proto_init() {
 	if File_heddle_v1_container_proto != nil {
 		return
 	}
-	file_heddle_v1_container_proto_msgTypes[5].OneofWrappers = []any{
+	file_heddle_v1_container_proto_msgTypes[8].OneofWrappers = []any{
 		(*ShippedFile_Digest)(nil),
 		(*ShippedFile_Url)(nil),
 		(*ShippedFile_Content)(nil),
@@ -1224,7 +1459,7 @@ func file_heddle_v1_container_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_heddle_v1_container_proto_rawDesc), len(file_heddle_v1_container_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
