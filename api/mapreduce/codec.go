@@ -17,7 +17,9 @@ type Codec[T any] struct {
 	// Format appends the text for an output file. If it is nil, that is what Append gives.
 	Format func(dst []byte, value T) []byte
 
-	// view, if set, returns the encoding without a copy. It is then also the text.
+	// original is the codec as CodecOf made it, from which a job tells which functions were replaced.
+	original *Codec[T]
+	// view, if set, returns the encoding without a copy.
 	view func(T) []byte
 	// width, if set, returns the length of the encoding with which data begins, when each byte is XORed with flip.
 	width func(data []byte, flip byte) int
@@ -36,6 +38,7 @@ type Descending[T any] struct{ Value T }
 
 // CodecOf returns the codec for string, []byte, int, int64, float64, struct{},
 // or a Pair or Descending of those. For any other type its fields are nil.
+// Any of its functions may be replaced.
 func CodecOf[T any]() Codec[T] {
 	var codec any
 	switch zero := any(*new(T)).(type) {
@@ -57,8 +60,36 @@ func CodecOf[T any]() Codec[T] {
 	case interface{ codec() any }:
 		codec = zero.codec()
 	}
-	known, _ := codec.(Codec[T])
+	original, _ := codec.(Codec[T])
+	known := original
+	known.original = &original
 	return known
+}
+
+// complete takes the functions that are nil from CodecOf, unless the codec has an encoding of its own,
+// and drops the shortcuts that would bypass a function that was replaced.
+func (c *Codec[T]) complete() {
+	if c.Append == nil {
+		given := *c
+		if *c = CodecOf[T](); given.Decode != nil {
+			c.Decode = given.Decode
+		}
+		if given.Format != nil {
+			c.Format = given.Format
+		}
+	}
+	if c.original == nil {
+		return
+	}
+	if !sameFunc(c.Append, c.original.Append) || !sameFunc(c.Decode, c.original.Decode) {
+		c.view, c.flat, c.blank = nil, false, false
+	}
+	c.blank = c.blank && c.Format == nil
+}
+
+// sameFunc reports whether one function value is a copy of the other.
+func sameFunc[F any](a, b F) bool {
+	return *(*unsafe.Pointer)(unsafe.Pointer(&a)) == *(*unsafe.Pointer)(unsafe.Pointer(&b))
 }
 
 // JSON returns a codec for any type that encoding/json can carry.

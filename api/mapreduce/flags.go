@@ -19,7 +19,8 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	}
 	flags.StringArrayVar(&o.Inputs, "input", nil, "a file, directory or glob to read: a `PATH`, or an hdfs:// or s3:// URL; may repeat")
 	flags.StringVar(&o.Output, "output", "", "the `DIR` to make for the part files")
-	flags.StringArrayVar(&o.Files, "file", nil, "put this `FILE` in each task's working directory; may repeat")
+	flags.StringArrayVar(&o.Files, "file", nil, "ship a local file or a URL to each task's working directory, as `PATH[#NAME]`; may repeat")
+	flags.StringArrayVar(&o.Archives, "archive", nil, "ship a zip, jar or tar and unpack it into a directory there, as `PATH[#NAME]`; may repeat")
 	o.addSetting(flags, "reduces", job.KeyReduces, "run `N` reducers; with 0, the maps write the output (default: by the job and its input)")
 	o.addSetting(flags, "slowstart", job.KeySlowstart, "ask for no reducer until this `FRACTION` of the maps is done; with auto, until the shuffle would end with the last map (default 0.05)")
 	o.addSetting(flags, "split-size", job.KeySplitSize, "give each map this `SIZE` of input (default: enough to use the cluster, from 8m to 512m)")
@@ -28,7 +29,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.Func("memory", "give each task a container of this `SIZE` (default 512m)", func(value string) error {
 		return errors.Join(o.set(job.KeyMapMemory, value), o.set(job.KeyReduceMemory, value))
 	})
-	flags.Func("compress", "compress the output with this `CODEC`: gzip, zstd or deflate", func(value string) error {
+	flags.Func("compress", "compress the output with this `CODEC`: gzip, zstd, deflate or snappy", func(value string) error {
 		return errors.Join(o.set(job.KeyCompress, "true"), o.set(job.KeyCodec, value))
 	})
 	flags.FuncP("define", "D", "a setting, as `KEY=VALUE` with Hadoop's key; may repeat", assignTo(o.Settings))

@@ -17,7 +17,7 @@ type Input struct {
 	source *task.Input
 }
 
-// Lines yields each line without its LF or CRLF, or with RecordSize each record.
+// Lines yields each line without its end, or with RecordSize each record.
 // If the file cannot be read it ends early, and the attempt fails.
 func (in *Input) Lines() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
@@ -44,7 +44,7 @@ func (in *Input) Rows() iter.Seq[int64] {
 func (in *Input) File() string { return job.Display(in.source.Piece.URL) }
 
 // Offset returns where the current line begins in the file, after any decompression.
-func (in *Input) Offset() int64 { return in.source.Offset }
+func (in *Input) Offset() int64 { return in.source.Offset() }
 
 // Settings adds mapreduce.map.input.file, .start and .length to the task's.
 func (in *Input) Settings() Settings {

@@ -18,6 +18,9 @@ import (
 // Settings are a job's -D settings: Hadoop's keys, and any of the job's own.
 type Settings map[string]string
 
+// NoReduces is a value for a Job's Reduces.
+const NoReduces = -1
+
 // Job maps records to keys of type K and values of type V, and reduces each key's values.
 // Keys reach a reducer in order, and a key's values in the order of the input.
 type Job[K, V any] struct {
@@ -49,6 +52,7 @@ type Job[K, V any] struct {
 	ValueCodec Codec[V]
 
 	// Reduces is the default number of reducers. 0 chooses it from the input and the cluster.
+	// NoReduces means none, whatever the settings say.
 	Reduces int
 	// MapOnly makes the default no reducers: what the maps emit is the output.
 	MapOnly bool
@@ -59,6 +63,9 @@ type Job[K, V any] struct {
 	// PartPrefix replaces "part-r-" and "part-m-" in the names of the output files.
 	PartPrefix string
 
+	// OwnSettings names the settings of Hadoop's that the job's own code carries out. Any other that
+	// would change the result, and that the engine does not carry out, refuses the submission.
+	OwnSettings []string
 	// Configure, if set, completes a copy of the job from its settings, in every
 	// process that uses it. Its error refuses the submission.
 	Configure func(job *Job[K, V], settings Settings) error
@@ -83,6 +90,7 @@ type shape struct {
 	reduces                       int
 	mapOnly, totalOrder, combines bool
 	rows                          int64
+	ownSettings                   []string
 }
 
 func (j *Job[K, V]) name() string { return j.Name }
@@ -101,12 +109,8 @@ func (j *Job[K, V]) bind(settings Settings) (boundProgram, error) {
 }
 
 func (j *Job[K, V]) complete() error {
-	if j.KeyCodec.Append == nil {
-		j.KeyCodec = CodecOf[K]()
-	}
-	if j.ValueCodec.Append == nil {
-		j.ValueCodec = CodecOf[V]()
-	}
+	j.KeyCodec.complete()
+	j.ValueCodec.complete()
 	switch {
 	case j.Name == "" || j.Map == nil:
 		return errors.New("it needs a Name and a Map")

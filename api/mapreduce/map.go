@@ -17,7 +17,10 @@ func (b *bound[K, V]) Format() task.Format {
 
 func (b *bound[K, V]) shape() shape {
 	j := &b.job
-	return shape{reduces: j.Reduces, mapOnly: j.MapOnly, totalOrder: j.TotalOrder, combines: j.Fold != nil || j.Combine != nil, rows: j.Rows}
+	return shape{
+		reduces: j.Reduces, mapOnly: j.MapOnly, totalOrder: j.TotalOrder, combines: j.Fold != nil || j.Combine != nil,
+		rows: j.Rows, ownSettings: j.OwnSettings,
+	}
 }
 
 // Map implements task.Program.

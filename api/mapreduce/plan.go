@@ -21,8 +21,9 @@ type Options struct {
 	// Output is a directory that must not exist.
 	Output   string
 	Settings Settings
-	// Files are local files to put in each task's working directory.
-	Files []string
+	// Files are put in each task's working directory, and Archives are unpacked into directories there.
+	// Each is a local path or a URL, and a suffix #NAME renames it.
+	Files, Archives []string
 	// Env is added to each task's environment.
 	Env map[string]string
 	// Command starts, on every node, a program that serves the job. By
@@ -48,6 +49,9 @@ func (p *planner) check(ctx context.Context, program Program, options Options) (
 	if p.program, err = program.bind(p.Settings); err != nil {
 		return err
 	}
+	if err := job.CheckSupported(p.Settings, p.program.shape().ownSettings); err != nil {
+		return err
+	}
 	switch shape := p.program.shape(); {
 	case shape.rows == 0 && len(options.Inputs) == 0:
 		return errors.New("the job needs --input")
@@ -57,10 +61,12 @@ func (p *planner) check(ctx context.Context, program Program, options Options) (
 		return errors.New("the job needs --output")
 	case shape.totalOrder && p.config.Reduces == 0:
 		return errors.New("the job cannot sort with no reducers")
+	case shape.reduces == NoReduces:
+		p.config.Reduces = 0
 	case p.config.Reduces == job.Auto && (shape.mapOnly || shape.reduces > 0):
 		p.config.Reduces = shape.reduces
 	}
-	if p.files, err = job.ListInputs(ctx, &p.stores, options.Inputs); err != nil {
+	if p.files, err = job.ListInputs(ctx, &p.stores, options.Inputs, p.config.Subdirectories()); err != nil {
 		return err
 	}
 	return p.checkOutput(ctx, options.Output)

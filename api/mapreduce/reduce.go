@@ -50,6 +50,14 @@ func (g *Groups[K, V]) Values() iter.Seq[V] {
 // Key returns, within a loop over Values, the current value's own key.
 func (g *Groups[K, V]) Key() K { return g.job.KeyCodec.Decode(g.key) }
 
+// Empty reports whether the input has no records at all.
+func (g *Groups[K, V]) Empty() bool {
+	if g.records == 0 {
+		g.nextValue()
+	}
+	return g.records == 0
+}
+
 func (g *Groups[K, V]) nextValue() bool {
 	if !g.unread {
 		g.advance()

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -73,7 +74,7 @@ func Prepare(ctx context.Context, c *client.Client, program Program, options Opt
 	if err := p.divide(ctx, int(max(slots, 1))); err != nil {
 		return nil, err
 	}
-	launch, err := launchSpec(ctx, c, program, options)
+	launch, err := launchSpec(ctx, c, program, options.withCache(p.Settings))
 	if err != nil {
 		return nil, err
 	}
@@ -89,10 +90,19 @@ func Prepare(ctx context.Context, c *client.Client, program Program, options Opt
 			s.Spec.ExpectedSizes = append(s.Spec.ExpectedSizes, p.config.Task(job.Kind(kind)).Size.Resource())
 		}
 	}
-	for _, key := range job.Ignored(p.Settings) {
+	for _, key := range job.Ignored(p.Settings, p.program.shape().ownSettings) {
 		s.Warnings = append(s.Warnings, key+" is not a setting that Heddle reads; only the job's own code sees it")
 	}
 	return s, nil
+}
+
+// withCache adds the files and archives that Hadoop's settings name.
+func (o Options) withCache(settings Settings) Options {
+	list := func(key string) []string {
+		return strings.FieldsFunc(settings[key], func(r rune) bool { return r == ',' })
+	}
+	o.Files, o.Archives = slices.Concat(o.Files, list(job.KeyFiles)), slices.Concat(o.Archives, list(job.KeyArchives))
+	return o
 }
 
 // programFile is the name under which a user's program is shipped.
@@ -103,16 +113,12 @@ func launchSpec(ctx context.Context, c *client.Client, program Program, options 
 	spec := &heddlev1.LaunchSpec{Argv: options.Command, Env: map[string]string{}}
 	maps.Copy(spec.Env, options.Env)
 	spec.Env[job.EnvProgram] = program.name()
-	for _, path := range options.Files {
-		file, err := c.Ship(ctx, path)
+	for i, source := range slices.Concat(options.Files, options.Archives) {
+		file, err := c.AddFile(ctx, spec, source, i >= len(options.Files))
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(spec.Files, func(other *heddlev1.ShippedFile) bool { return other.Name == file.Name }) {
-			return nil, fmt.Errorf("two of the files to ship are named %s", file.Name)
-		}
-		file.Executable = true // as in Hadoop, a shipped script need not have been made so
-		spec.Files = append(spec.Files, file)
+		file.Executable = !file.Archive // as in Hadoop, a shipped script need not have been made so
 	}
 	if spec.Argv != nil {
 		return spec, nil

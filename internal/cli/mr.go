@@ -103,6 +103,7 @@ func newStreamCommand() *cobra.Command {
 	j.addSetting("mapper", mrjobs.KeyMapper, "the mapper's `COMMAND` (default: pass lines on)")
 	j.addSetting("combiner", mrjobs.KeyCombiner, "the combiner's `COMMAND`")
 	j.addSetting("reducer", mrjobs.KeyReducer, "the reducer's `COMMAND`, or aggregate, or NONE for no reducers (default: pass lines on)")
+	j.PreRun = func(*cobra.Command, []string) { mrjobs.ReachShippedFiles(&j.options) }
 	return j.Command
 }
 

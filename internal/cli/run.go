@@ -121,7 +121,7 @@ func (f *runFlags) appSpec(ctx context.Context, c *client.Client, argv []string)
 		job.Launch.Env[key] = value
 	}
 	for i, source := range slices.Concat(f.files, f.archives) {
-		if err := job.Ship(ctx, c, source, i >= len(f.files)); err != nil {
+		if _, err := c.AddFile(ctx, job.Launch, source, i >= len(f.files)); err != nil {
 			return nil, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -30,16 +31,20 @@ const (
 // command is a user's shell command, in one of its roles.
 type command struct {
 	role, text string
-	task       mapreduce.Task
-	settings   mapreduce.Settings
+	// variables are its own NAME=VALUE pairs.
+	variables []string
 }
 
 // run feeds the command, passes each line of its output to take, and lets its exit status decide.
-func (s *streaming) run(c command, take func(line []byte), feed func(*bufio.Writer)) error {
-	ctx, cancel := context.WithCancel(c.task.Context())
+func (s *streaming) run(c command, t mapreduce.Task, settings mapreduce.Settings, take func(line []byte), feed func(*bufio.Writer)) error {
+	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", c.text)
-	cmd.Env = c.environment()
+	shipped, err := shippedPrograms()
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", shipped.script(c.text))
+	cmd.Env = slices.Concat(os.Environ(), s.settingVariables(settings), c.variables)
 	// The reading end stays open here too, so a command that stops reading breaks no pipe.
 	input, feedEnd, err := os.Pipe()
 	if err != nil {
@@ -57,20 +62,20 @@ func (s *streaming) run(c command, take func(line []byte), feed func(*bufio.Writ
 	// A failed command's own children may keep the pipe open.
 	defer feedEnd.Close()
 	cmd.Stdin = input
-	tail, err := s.converse(ctx, cmd, c.task, take)
+	tail, err := s.converse(ctx, cmd, t, take)
 	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && (!exited || !s.ignoreExit) {
-		return c.failure(err, tail)
+		return c.failure(ctx, err, tail)
 	}
-	return countUnread(input, c.task)
+	return countUnread(input, t)
 }
 
-func (c command) failure(err error, tail string) error {
+func (c command) failure(ctx context.Context, err error, tail string) error {
 	var hint string
 	switch signalOf(err) {
 	case syscall.SIGTERM:
 		// A container that is stopped signals all its processes, and the command may just be the first to go.
 		select {
-		case <-c.task.Context().Done():
+		case <-ctx.Done():
 		case <-time.After(stopGrace):
 		}
 	case syscall.SIGKILL:
@@ -131,7 +136,7 @@ func (s *streaming) converse(ctx context.Context, cmd *exec.Cmd, t mapreduce.Tas
 	}
 	defer context.AfterFunc(ctx, abandon)()
 	tails := make(chan string, 1)
-	go func() { tails <- readStderr(stderr, t) }()
+	go func() { tails <- s.readStderr(stderr, t) }()
 	lines := task.NewScanner(stdout, s.lineLimit)
 	for line, ok := lines.Line(); ok; line, ok = lines.Line() {
 		take(line)
@@ -164,13 +169,13 @@ func countUnread(input io.Reader, t mapreduce.Task) error {
 }
 
 // readStderr obeys reporter: lines, copies the others to the task's log, and returns the last of those.
-func readStderr(stderr io.Reader, t mapreduce.Task) string {
+func (s *streaming) readStderr(stderr io.Reader, t mapreduce.Task) string {
 	var tail []byte
 	lines := bufio.NewReader(stderr)
 	for lineStart := true; ; {
 		part, err := lines.ReadSlice('\n')
 		t.KeepAlive()
-		if order, ok := bytes.CutPrefix(part, []byte("reporter:")); !ok || !lineStart || !obey(strings.TrimSpace(string(order)), t) {
+		if order, ok := bytes.CutPrefix(part, []byte(s.reporter)); !ok || !lineStart || !obey(strings.TrimSpace(string(order)), t) {
 			_, _ = os.Stderr.Write(part)
 			if tail = append(tail, part...); len(tail) > stderrTail {
 				tail = tail[len(tail)-stderrTail:]
@@ -200,9 +205,8 @@ func obey(order string, t mapreduce.Task) bool {
 	return err == nil
 }
 
-// environment adds every setting, under its current and its old name, and puts shipped files on the PATH.
-func (c command) environment() []string {
-	env := os.Environ()
+// settingVariables returns every setting, under its current and its old name.
+func (s *streaming) settingVariables(settings mapreduce.Settings) (env []string) {
 	add := func(key, value string) {
 		name := strings.Map(func(r rune) rune {
 			if r >= '0' && r <= '9' || r >= 'A' && r <= 'Z' || r >= 'a' && r <= 'z' {
@@ -210,15 +214,18 @@ func (c command) environment() []string {
 			}
 			return '_'
 		}, key)
+		if s.maxVariable >= 0 && len(value) > s.maxVariable {
+			value = fmt.Sprintf("%.*s", s.maxVariable, value)
+		}
 		env = append(env, name+"="+value)
 	}
-	for key, value := range c.settings {
+	for key, value := range settings {
 		add(key, value)
 	}
 	for old, current := range job.OldKeys() {
-		if value, set := c.settings[current]; set {
+		if value, set := settings[current]; set {
 			add(old, value)
 		}
 	}
-	return append(env, "PATH="+os.Getenv("PATH")+":.")
+	return env
 }

@@ -76,7 +76,7 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		"cannot sort with no reducer": {Sort(), settings{job.KeyReduces: "0"}},
 		"needs --rows":                {TeraGen(), settings{KeyRows: "0"}},
 		"options such as -k1,1":       {Stream(), settings{"mapreduce.partition.keycomparator.options": "-k0"}},
-		"a whole number from 1 up":    {Stream(), settings{"stream.num.map.output.key.fields": "two"}},
+		"must be a whole number":      {Stream(), settings{"stream.num.map.output.key.fields": "two"}},
 	} {
 		_, err := mapreduce.Apply(c.program, "", c.settings)
 		require.ErrorContains(t, err, want)

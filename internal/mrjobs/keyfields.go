@@ -2,10 +2,12 @@ package mrjobs
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 
 	"heddle/api/mapreduce"
 	"heddle/internal/mr/records"
@@ -19,7 +21,7 @@ type keyField struct {
 
 // parseKeyFields reads options such as "-k1,1 -k2,2nr".
 func parseKeyFields(options string) (fields []keyField, ok bool) {
-	pattern := regexp.MustCompile(`^-(?:([nr]+)|k([1-9]\d{0,5})(?:\.([1-9]\d{0,5}))?([nr]*)(?:,([1-9]\d{0,5})(?:\.(\d{1,6}))?([nr]*))?)$`)
+	pattern := regexp.MustCompile(`^-(?:([nr]+)|k([1-9]\d{0,5})(?:\.([1-9]\d{0,5}))?([nr]*)(?:,(\d{1,6})(?:\.(\d{1,6}))?([nr]*))?)$`)
 	var global string
 	var letters []string
 	for option := range strings.FieldsSeq(regexp.MustCompile(`-k\s+`).ReplaceAllString(options, "-k")) {
@@ -66,8 +68,12 @@ func fieldBounds(key, separator []byte, field int) (start, end int) {
 	}
 }
 
+// of returns the field's text, or nil if the key ends before it.
 func (f keyField) of(key, separator []byte) []byte {
 	start, _ := fieldBounds(key, separator, f.startField)
+	if start += f.startChar - 1; start >= len(key) {
+		return nil
+	}
 	end := len(key)
 	if f.endField > 0 {
 		var lastStart int
@@ -75,15 +81,18 @@ func (f keyField) of(key, separator []byte) []byte {
 			end = min(lastStart+f.endChar, len(key))
 		}
 	}
-	return key[min(start+f.startChar-1, end):end]
+	return key[min(start, end):end]
 }
 
 // appendSortable appends bytes that sort as the field should, and show where they end.
 func (f keyField) appendSortable(dst, key, separator []byte) []byte {
 	start, text := len(dst), f.of(key, separator)
-	if f.numeric {
+	switch {
+	case text == nil: // before any text or number
+		dst = append(dst, 0, 0)
+	case f.numeric:
 		dst = appendDecimal(dst, text)
-	} else {
+	default:
 		for _, c := range text {
 			if dst = append(dst, c); c == 0 {
 				dst = append(dst, 0xff)
@@ -123,7 +132,7 @@ func appendDecimal(dst, text []byte) []byte {
 }
 
 func (r *settingReader) keyFields(key string) []keyField {
-	fields, ok := parseKeyFields(r.settings[key])
+	fields, ok := parseKeyFields(r.text(key, ""))
 	if !ok {
 		r.complain(key, "options such as -k1,1 -k2,2nr")
 	}
@@ -132,14 +141,26 @@ func (r *settingReader) keyFields(key string) []keyField {
 
 // configureKeyFields does the work of Hadoop's KeyFieldBasedPartitioner and KeyFieldBasedComparator.
 func configureKeyFields(j *streamJob, r *settingReader) {
-	separator := r.separator("mapreduce.map.output.key.field.separator")
+	const separatorKey = "mapreduce.map.output.key.field.separator"
+	separator := r.separator(separatorKey)
+	if len(separator) == 0 {
+		r.complain(separatorKey, "one or more characters")
+	}
 	partitionBy := r.keyFields("mapreduce.partition.keypartitioner.options")
-	if n := r.count("num.key.fields.for.partition", 0); n > 0 {
+	if n := r.number("num.key.fields.for.partition", 0); n > 0 {
 		partitionBy = []keyField{{startField: 1, startChar: 1, endField: n}}
 	}
-	if sortBy := r.keyFields("mapreduce.partition.keycomparator.options"); sortBy != nil {
+	sortBy := r.keyFields("mapreduce.partition.keycomparator.options")
+	if class := r.class("mapreduce.job.output.key.comparator.class", "KeyFieldBasedComparator"); sortBy != nil && class != "Text$Comparator" {
 		j.KeyCodec = sortedBy(sortBy, separator)
 		j.Partition = func(key []byte, reduces int) int { return records.HashPartition(records.Hash(1, key), reduces) }
+	}
+	const byFields = "KeyFieldBasedPartitioner"
+	switch cmp.Or(r.class("mapred.partitioner.class", byFields), r.class("mapreduce.job.partitioner.class", byFields)) {
+	case "HashPartitioner":
+		return
+	case byFields:
+		j.Partition = partitionAsString
 	}
 	if partitionBy != nil {
 		j.Partition = func(key []byte, reduces int) int {
@@ -150,6 +171,15 @@ func configureKeyFields(j *streamJob, r *settingReader) {
 			return records.HashPartition(hash, reduces)
 		}
 	}
+}
+
+// partitionAsString is KeyFieldBasedPartitioner with no options, which takes Java's hash of the key's UTF-16.
+func partitionAsString(key []byte, reduces int) int {
+	var hash int32
+	for _, unit := range utf16.Encode(bytes.Runes(key)) {
+		hash = 31*hash + int32(unit)
+	}
+	return records.HashPartition(hash, reduces)
 }
 
 // sortedBy encodes a key as its sortable fields, the key itself, and its length.

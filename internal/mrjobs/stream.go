@@ -3,8 +3,6 @@ package mrjobs
 import (
 	"bufio"
 	"bytes"
-	"cmp"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -33,13 +31,17 @@ func Stream() *streamJob {
 
 // streaming is a streaming job's settings.
 type streaming struct {
-	mapper, combiner, reducer string
+	mapper, combiner, reducer command
 	mapOutput, reduceOutput   lineFormat
 	// The separators between a key and a value in the commands' input.
 	mapInput, reduceInput string
 	withOffsets           bool
 	ignoreExit            bool
-	lineLimit             resource.Size
+	// reporter begins the lines of stderr that are orders.
+	reporter string
+	// maxVariable is the length to which settings are cut in the environment, if it is not negative.
+	maxVariable int
+	lineLimit   resource.Size
 }
 
 func configureStream(j *streamJob, settings mapreduce.Settings) error {
@@ -48,70 +50,37 @@ func configureStream(j *streamJob, settings mapreduce.Settings) error {
 		return err
 	}
 	r := &settingReader{settings: settings}
+	mapEnv := r.variables("map")
 	s := &streaming{
-		mapper: settings[KeyMapper], combiner: settings[KeyCombiner], reducer: settings[KeyReducer],
-		mapOutput:    lineFormat{r.separator("stream.map.output.field.separator"), r.count("stream.num.map.output.key.fields", 1)},
-		reduceOutput: lineFormat{r.separator("stream.reduce.output.field.separator"), r.count("stream.num.reduce.output.key.fields", 1)},
+		mapper:       command{"mapper", r.text(KeyMapper, ""), mapEnv},
+		combiner:     command{"combiner", r.text(KeyCombiner, ""), mapEnv},
+		reducer:      command{"reducer", r.text(KeyReducer, ""), r.variables("reduce")},
+		mapOutput:    lineFormat{r.separator("stream.map.output.field.separator"), max(r.number("stream.num.map.output.key.fields", 1), 1)},
+		reduceOutput: lineFormat{r.separator("stream.reduce.output.field.separator"), max(r.number("stream.num.reduce.output.key.fields", 1), 1)},
 		mapInput:     string(r.separator("stream.map.input.field.separator")),
 		reduceInput:  string(r.separator("stream.reduce.input.field.separator")),
 		withOffsets:  !r.boolean("stream.map.input.ignoreKey", true),
 		ignoreExit:   !r.boolean("stream.non.zero.exit.is.failure", true),
+		reporter:     r.text("stream.stderr.reporter.prefix", "reporter:"),
+		maxVariable:  r.number("stream.jobconf.truncate.limit", -1),
 		lineLimit:    config.LineLimit(),
 	}
 	j.Map = s.runMapper
-	switch s.reducer {
-	case "":
-	case "NONE":
-		j.MapOnly, j.Reduces = true, 0
-	case "aggregate":
+	switch reducer := s.reducer.text; {
+	case reducer == "", reducer == "org.apache.hadoop.mapred.lib.IdentityReducer":
+	case reducer == "NONE":
+		j.Reduces = mapreduce.NoReduces
+	case strings.EqualFold(reducer, "aggregate"):
 		j.Reduce = aggregate
 	default:
 		j.Reduce = s.runReducer
 	}
-	if s.combiner != "" {
+	if s.combiner.text != "" {
 		j.Combine = s.runCombiner
 	}
 	configureKeyFields(j, r)
+	j.OwnSettings = r.read
 	return r.err
-}
-
-// settingReader reads settings, and keeps the first complaint.
-type settingReader struct {
-	settings mapreduce.Settings
-	err      error
-}
-
-func (r *settingReader) complain(key, expected string) {
-	r.err = cmp.Or(r.err, fmt.Errorf("%s is %q, but must be %s", key, r.settings[key], expected))
-}
-
-func (r *settingReader) separator(key string) []byte {
-	// A shell makes a real tab hard to type.
-	return []byte(strings.ReplaceAll(cmp.Or(r.settings[key], "\t"), `\t`, "\t"))
-}
-
-func (r *settingReader) count(key string, fallback int) int {
-	text, set := r.settings[key]
-	if !set {
-		return fallback
-	}
-	n, err := strconv.Atoi(strings.TrimSpace(text))
-	if err != nil || n < 1 {
-		r.complain(key, "a whole number from 1 up")
-	}
-	return n
-}
-
-func (r *settingReader) boolean(key string, fallback bool) bool {
-	text, set := r.settings[key]
-	if !set {
-		return fallback
-	}
-	value, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(text)))
-	if err != nil {
-		r.complain(key, "true or false")
-	}
-	return value
 }
 
 // lineFormat says how a command's output divides into key and value.
@@ -135,13 +104,18 @@ func (f lineFormat) split(line []byte) (key, value []byte) {
 // runMapper runs the command once for each piece, so that its environment names the file of every record.
 func (s *streaming) runMapper(in *mapreduce.Input, emit func(key, value []byte)) error {
 	take := func(line []byte) { emit(s.mapOutput.split(line)) }
-	if s.mapper == "" {
+	if s.mapper.text == "" {
+		var numbered []byte
 		for line := range in.Lines() {
+			if s.withOffsets {
+				numbered = append(append(strconv.AppendInt(numbered[:0], in.Offset(), 10), s.mapInput...), line...)
+				line = numbered
+			}
 			take(line)
 		}
 		return nil
 	}
-	return s.run(command{"mapper", s.mapper, in.Task, in.Settings()}, take, func(w *bufio.Writer) {
+	return s.run(s.mapper, in.Task, in.Settings(), take, func(w *bufio.Writer) {
 		for line := range in.Lines() {
 			if s.withOffsets {
 				_, _ = w.Write(append(strconv.AppendInt(w.AvailableBuffer(), in.Offset(), 10), s.mapInput...))
@@ -153,14 +127,31 @@ func (s *streaming) runMapper(in *mapreduce.Input, emit func(key, value []byte))
 	})
 }
 
+// runCombiner reads its command's output with the reducer's separator, as Hadoop does. A key stays
+// whole, though, if that separator is also the one between the key's own fields.
 func (s *streaming) runCombiner(in *streamGroups, emit func(key, value []byte)) error {
-	take := func(line []byte) { emit(s.mapOutput.split(line)) }
-	return s.run(command{"combiner", s.combiner, in.Task, in.Settings()}, take, s.feedSorted(in))
+	format := lineFormat{s.reduceOutput.separator, 1}
+	if bytes.Equal(format.separator, s.mapOutput.separator) {
+		format = s.mapOutput
+	}
+	take := func(line []byte) {
+		key, value := format.split(line)
+		if value == nil { // a key with too few fields was given a separator on its way in
+			key = bytes.TrimSuffix(key, format.separator)
+		}
+		emit(key, value)
+	}
+	return s.run(s.combiner, in.Task, in.Settings(), take, s.feedSorted(in))
 }
 
+// runReducer drops what a command writes that was given no record, as Hadoop does.
+// Many print their last key's result at the end, whether or not there was one.
 func (s *streaming) runReducer(in *streamGroups, out *streamOutput) error {
 	take := func(line []byte) { out.Emit(s.reduceOutput.split(line)) }
-	return s.run(command{"reducer", s.reducer, in.Task, in.Settings()}, take, s.feedSorted(in))
+	if in.Empty() {
+		take = func([]byte) {}
+	}
+	return s.run(s.reducer, in.Task, in.Settings(), take, s.feedSorted(in))
 }
 
 // feedSorted writes a line for each value. A writer keeps its first error, so one check per line is enough.

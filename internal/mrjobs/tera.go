@@ -26,7 +26,7 @@ const (
 // TeraGen writes records of 100 bytes, each with a random key of 10. A record depends only on its row number.
 func TeraGen() *mapreduce.Job[[]byte, struct{}] {
 	return &mapreduce.Job[[]byte, struct{}]{
-		Name: "teragen", MapOnly: true, RecordSize: teraRecord,
+		Name: "teragen", MapOnly: true, RecordSize: teraRecord, OwnSettings: []string{KeyRows},
 		Configure: func(job *mapreduce.Job[[]byte, struct{}], settings mapreduce.Settings) (err error) {
 			if job.Rows, err = strconv.ParseInt(settings[KeyRows], 10, 64); err != nil || job.Rows < 1 || job.Rows > maxRows {
 				return fmt.Errorf("teragen needs --rows, a whole number from 1 to %d", int64(maxRows))

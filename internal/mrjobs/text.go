@@ -59,7 +59,7 @@ func emitLines(in *mapreduce.Input, emit func([]byte, struct{})) error {
 // Grep writes the lines that match KeyPattern.
 func Grep() *mapreduce.Job[[]byte, struct{}] {
 	return &mapreduce.Job[[]byte, struct{}]{
-		Name: "grep", MapOnly: true,
+		Name: "grep", MapOnly: true, OwnSettings: []string{KeyPattern},
 		Configure: func(job *mapreduce.Job[[]byte, struct{}], settings mapreduce.Settings) error {
 			pattern, err := compilePattern(settings)
 			job.Map = func(in *mapreduce.Input, emit func([]byte, struct{})) error {
@@ -78,7 +78,7 @@ func Grep() *mapreduce.Job[[]byte, struct{}] {
 // GrepCount writes each distinct match of KeyPattern, and its count.
 func GrepCount() *mapreduce.Job[[]byte, int64] {
 	job := WordCount()
-	job.Name = "grep-count"
+	job.Name, job.OwnSettings = "grep-count", []string{KeyPattern}
 	job.Configure = func(job *mapreduce.Job[[]byte, int64], settings mapreduce.Settings) error {
 		pattern, err := compilePattern(settings)
 		job.Map = func(in *mapreduce.Input, emit func([]byte, int64)) error {

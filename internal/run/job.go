@@ -2,15 +2,11 @@
 package run
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path"
-	"path/filepath"
-	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -41,35 +37,6 @@ type Job struct {
 	// Hosts, if any, are the only ones to run on.
 	Hosts  []string
 	Launch *heddlev1.LaunchSpec
-}
-
-// Ship adds a local file or a URL to the containers' directories. A suffix #NAME renames it, as in Hadoop.
-func (j Job) Ship(ctx context.Context, c *client.Client, source string, archive bool) error {
-	source, name := splitName(source)
-	file, err := c.Ship(ctx, source)
-	if err != nil {
-		return err
-	}
-	if file.Archive = archive; name != "" {
-		file.Name = path.Clean(name)
-	}
-	if !filepath.IsLocal(file.Name) || file.Name == "." {
-		return fmt.Errorf("cannot ship %s as %q: the name must lie within the container's directory", source, file.Name)
-	}
-	if slices.ContainsFunc(j.Launch.Files, func(other *heddlev1.ShippedFile) bool { return other.Name == file.Name }) {
-		return fmt.Errorf("two shipped files are called %s: rename one with %s#NAME", file.Name, source)
-	}
-	j.Launch.Files = append(j.Launch.Files, file)
-	return nil
-}
-
-// splitName leaves a source whole if a file has that very name.
-func splitName(source string) (location, name string) {
-	mark := strings.LastIndexByte(source, '#')
-	if _, err := os.Stat(source); err == nil || mark < 0 {
-		return source, ""
-	}
-	return source[:mark], source[mark+1:]
 }
 
 // AppSpec returns the application that runs the job. Its name is the program's

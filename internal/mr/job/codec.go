@@ -1,6 +1,7 @@
 package job
 
 import (
+	"bufio"
 	"compress/bzip2"
 	"io"
 	"path"
@@ -26,7 +27,7 @@ func CodecOf(name string) *Codec {
 	c := &Codec{Extension: strings.ToLower(path.Ext(name))}
 	switch c.Extension {
 	case ".gz", ".gzip":
-		c.Reader = func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
+		c.Reader = readGzip
 		c.Writer = func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil }
 	case ".zst", ".zstd":
 		c.Reader = func(r io.Reader) (io.ReadCloser, error) {
@@ -40,13 +41,31 @@ func CodecOf(name string) *Codec {
 			return zstd.NewWriter(w, zstd.WithEncoderConcurrency(1), zstd.WithZeroFrames(true))
 		}
 	case ".deflate":
-		c.Reader = zlib.NewReader
+		c.Reader = readDeflate
 		c.Writer = func(w io.Writer) (io.WriteCloser, error) { return zlib.NewWriter(w), nil }
 	case ".bz2":
 		c.Reader = func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(bzip2.NewReader(r)), nil }
-	case ".lz4", ".lzo", ".snappy", ".xz", ".zip", ".7z", ".tgz":
+	case ".snappy":
+		c.Reader = func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(&snappyReader{source: r}), nil }
+		c.Writer = func(w io.Writer) (io.WriteCloser, error) { return &snappyWriter{dst: w}, nil }
+	case ".lz4", ".lzo", ".lzo_deflate", ".xz", ".zip", ".7z", ".tgz":
 	default:
 		return nil
 	}
 	return c
+}
+
+func readGzip(r io.Reader) (io.ReadCloser, error) {
+	source, member := bufio.NewReader(r), new(gzip.Reader)
+	next := func() error {
+		defer member.Multistream(false)
+		return member.Reset(source)
+	}
+	return &members{source, member, next}, unexpected(next())
+}
+
+func readDeflate(r io.Reader) (io.ReadCloser, error) {
+	source := bufio.NewReader(r)
+	member, err := zlib.NewReader(source)
+	return &members{source, member, func() error { return member.(zlib.Resetter).Reset(source, nil) }}, err
 }

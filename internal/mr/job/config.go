@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/big"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -30,7 +31,12 @@ const (
 	KeyMasterMemory = "yarn.app.mapreduce.am.resource.mb"
 	KeySortMemory   = "mapreduce.task.io.sort.mb"
 	KeyReduceMemory = "mapreduce.reduce.memory.mb"
+	KeyDelimiter    = "textinputformat.record.delimiter"
+	KeyFiles        = "mapreduce.job.cache.files"
+	KeyArchives     = "mapreduce.job.cache.archives"
 )
+
+const keyRecursive = "mapreduce.input.fileinputformat.input.dir.recursive"
 
 // Limits on a job's size.
 const (
@@ -89,7 +95,12 @@ type Config struct {
 	CompressMapOutput           bool
 	CompressOutput              bool
 	OutputCodec                 *Codec
-	Separator                   string
+	Separator, BaseName         string
+	// Delimiter ends a record of the input, in place of a line end.
+	Delimiter string
+	// recursive is nil unless it was set.
+	recursive          *bool
+	skipSubdirectories bool
 
 	ParallelCopies       int
 	FetchPatience        time.Duration
@@ -104,7 +115,7 @@ func defaults() *Config {
 		Slowstart: big.NewRat(5, 100), RampUpLimit: 0.5, PreemptionLimit: 0.5, UnconditionalPreemptDelay: 5 * time.Second,
 		TaskTimeout: 10 * time.Minute, ContainerReuse: 5 * time.Second, MaxHostFailures: 3, BlacklistIgnorePercent: 33, MaxCounters: 120,
 		UberMaxMaps: 9, UberMaxReduces: 1, UberMaxBytes: blockSize,
-		SortFactor: 200, OutputCodec: CodecOf(".gz"), Separator: "\t",
+		SortFactor: 200, OutputCodec: CodecOf(".gz"), Separator: "\t", BaseName: "part",
 		ParallelCopies: 5, FetchPatience: 10 * time.Second, FetchFailureReports: 3, FetchFailureFraction: 0.5,
 	}
 }
@@ -113,7 +124,7 @@ func (c *Config) parsers() map[string]parser {
 	const many = 1 << 30
 	parsers := map[string]parser{
 		KeyName: text(&c.Name), KeyQueue: text(&c.Queue),
-		KeyMaps: number(&c.Maps, 1, MaxMaps), KeyReduces: number(&c.Reduces, 0, MaxReduces),
+		KeyMaps: hint(&c.Maps, 1, MaxMaps), KeyReduces: number(&c.Reduces, 0, MaxReduces),
 		KeyMasterMemory: mebibytes(&c.Master.MemoryMiB, 64),
 		"yarn.app.mapreduce.am.resource.cpu-vcores": number(&c.Master.Vcores, 0, many),
 		"mapreduce.am.max-attempts":                 number(&c.MasterAttempts, 1, many),
@@ -125,37 +136,44 @@ func (c *Config) parsers() map[string]parser {
 		"mapreduce.job.reducer.unconditional-preempt.delay.sec":                     duration(&c.UnconditionalPreemptDelay, time.Second, -many),
 		"mapreduce.task.timeout":                                                    duration(&c.TaskTimeout, time.Millisecond, 0),
 		"heddle.container.reuse-ms":                                                 duration(&c.ContainerReuse, time.Millisecond, 0),
-		"mapreduce.job.maxtaskfailures.per.tracker":                                 number(&c.MaxHostFailures, 1, many),
+		"mapreduce.job.maxtaskfailures.per.tracker":                                 hint(&c.MaxHostFailures, 1, many),
 		"yarn.app.mapreduce.am.job.node-blacklisting.ignore-threshold-node-percent": number(&c.BlacklistIgnorePercent, -1, 100),
-		"mapreduce.job.counters.max":                                                number(&c.MaxCounters, 0, 10_000),
+		"mapreduce.job.counters.max":                                                hint(&c.MaxCounters, 0, 10_000),
 
 		KeyUber:                             boolean(&c.Uber),
-		"mapreduce.job.ubertask.maxmaps":    number(&c.UberMaxMaps, 0, many),
-		"mapreduce.job.ubertask.maxreduces": number(&c.UberMaxReduces, 0, many),
+		"mapreduce.job.ubertask.maxmaps":    hint(&c.UberMaxMaps, 0, many),
+		"mapreduce.job.ubertask.maxreduces": hint(&c.UberMaxReduces, 0, many),
 		"mapreduce.job.ubertask.maxbytes":   byteSize(&c.UberMaxBytes, 0),
 
 		KeySplitSize: byteSize(&c.MaxSplit, 1),
 		"mapreduce.input.fileinputformat.split.minsize": byteSize(&c.MinSplit, 0),
 		KeyMaxLine:                      byteSize(&c.MaxLine, 1),
 		KeySortMemory:                   mebibytes(&c.SortMiB, 1),
-		"mapreduce.task.io.sort.factor": number(&c.SortFactor, 2, 1000),
+		"mapreduce.task.io.sort.factor": hint(&c.SortFactor, 2, 1000),
 		"mapreduce.map.output.compress": boolean(&c.CompressMapOutput),
 		KeyCompress:                     boolean(&c.CompressOutput),
 		KeyCodec:                        codec(&c.OutputCodec),
 		"mapreduce.output.textoutputformat.separator": text(&c.Separator),
+		"mapreduce.output.basename":                   baseName(&c.BaseName),
+		KeyDelimiter:                                  delimiter(&c.Delimiter),
+		keyRecursive: func(value string) error {
+			c.recursive = new(bool)
+			return boolean(c.recursive)(value)
+		},
+		"mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs": boolean(&c.skipSubdirectories),
 
-		"mapreduce.reduce.shuffle.parallelcopies":                   number(&c.ParallelCopies, 1, 100),
+		"mapreduce.reduce.shuffle.parallelcopies":                   hint(&c.ParallelCopies, 1, 100),
 		"mapreduce.reduce.shuffle.fetch.retry.timeout-ms":           duration(&c.FetchPatience, time.Millisecond, 0),
-		"mapreduce.reduce.shuffle.max-fetch-failures-notifications": number(&c.FetchFailureReports, 1, many),
+		"mapreduce.reduce.shuffle.max-fetch-failures-notifications": hint(&c.FetchFailureReports, 1, many),
 		"mapreduce.reduce.shuffle.max-fetch-failures-fraction":      fraction(&c.FetchFailureFraction),
 	}
 	for kind, task := range map[string]*TaskConfig{"map": &c.Map, "reduce": &c.Reduce} {
 		parsers["mapreduce."+kind+".memory.mb"] = mebibytes(&task.Size.MemoryMiB, 64)
 		parsers["mapreduce."+kind+".cpu.vcores"] = number(&task.Size.Vcores, 0, many)
-		parsers["mapreduce."+kind+".maxattempts"] = number(&task.MaxAttempts, 1, 100)
+		parsers["mapreduce."+kind+".maxattempts"] = hint(&task.MaxAttempts, 1, 100)
 		parsers["mapreduce."+kind+".failures.maxpercent"] = number(&task.MaxFailedPercent, 0, 100)
 		parsers["mapreduce."+kind+".speculative"] = boolean(&task.Speculative)
-		parsers["mapreduce.job.running."+kind+".limit"] = number(&task.RunningLimit, 0, many)
+		parsers["mapreduce.job.running."+kind+".limit"] = hint(&task.RunningLimit, 0, many)
 	}
 	return parsers
 }
@@ -165,16 +183,39 @@ func Parse(settings map[string]string) (*Config, error) {
 	c := defaults()
 	parsers := c.parsers()
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		if parse := parsers[key]; parse != nil {
+		if parse := parsers[key]; parse != nil && !c.unused(key, settings[key]) {
 			if err := parse(settings[key]); err != nil {
 				return nil, fmt.Errorf("%s is %q, but %w", key, settings[key], err)
 			}
 		}
 	}
-	if limit := min(c.Map.Size.MemoryMiB*7/10, 2047); c.SortMiB > limit {
-		return nil, fmt.Errorf("mapreduce.task.io.sort.mb is %d, but can be at most %d when %s is %d", c.SortMiB, limit, KeyMapMemory, c.Map.Size.MemoryMiB)
-	}
+	c.SortMiB = min(c.SortMiB, c.Map.Size.MemoryMiB*7/10, 2047)
 	return c, nil
+}
+
+// unused reports whether Hadoop would not look at a value, or would take it as not set.
+func (c *Config) unused(key, value string) bool {
+	n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+	switch key {
+	case KeyCodec:
+		return !c.CompressOutput // whose key is parsed first, being shorter
+	case KeyMapMemory, KeyReduceMemory, KeyMaps, KeySplitSize, "mapreduce.input.fileinputformat.split.minsize", "mapreduce.am.max-attempts":
+		return err == nil && n <= 0
+	case "mapreduce.job.ubertask.maxbytes":
+		return value == ""
+	}
+	return false
+}
+
+// Subdirectories says what becomes of the directories in an input directory.
+func (c *Config) Subdirectories() Subdirectories {
+	switch {
+	case c.recursive != nil && *c.recursive, c.recursive == nil && !c.skipSubdirectories:
+		return ReadSubdirectories
+	case c.skipSubdirectories:
+		return SkipSubdirectories
+	}
+	return RefuseSubdirectories
 }
 
 // Check says what is wrong with the value for one of the engine's keys.
@@ -183,18 +224,6 @@ func Check(key, value string) error {
 		return fmt.Errorf("it %w", err)
 	}
 	return nil
-}
-
-// Ignored returns the keys that look like Hadoop's, but that the engine does not read.
-func Ignored(settings map[string]string) []string {
-	parsers := defaults().parsers()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(settings)), func(key string) bool {
-		family, _, _ := strings.Cut(key, ".")
-		forBuiltIns := strings.HasPrefix(key, "mapreduce.partition.") || strings.HasPrefix(key, "mapreduce.terasort.") ||
-			strings.HasPrefix(key, "mapreduce.mapper.regex") || strings.HasSuffix(key, ".key.field.separator") ||
-			strings.Contains(settings[key], ".KeyFieldBased")
-		return parsers[key] != nil || forBuiltIns || !slices.Contains([]string{"mapreduce", "mapred", "yarn", "heddle"}, family)
-	})
 }
 
 // Task returns the settings of one kind of task.

@@ -2,9 +2,7 @@ package job
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path"
@@ -78,56 +76,88 @@ type File struct {
 	Version string
 }
 
-// ListInputs returns the files that locations name: files, directories with all beneath them, or globs.
-func ListInputs(ctx context.Context, stores *Stores, locations []string) ([]File, error) {
-	var files []File
+// Subdirectories is a way to treat the directories that an input directory holds.
+type Subdirectories int
+
+// The ways to treat them.
+const (
+	ReadSubdirectories Subdirectories = iota
+	SkipSubdirectories
+	RefuseSubdirectories
+)
+
+// ListInputs returns the files that locations name: files, directories, globs, or lists of those with commas.
+func ListInputs(ctx context.Context, stores *Stores, locations []string, subdirectories Subdirectories) ([]File, error) {
+	l := &lister{stores: stores, subdirectories: subdirectories}
 	for _, location := range locations {
-		store, name, err := stores.Resolve(location)
-		if err != nil {
-			return nil, fmt.Errorf("input: %w", err)
-		}
-		entries, err := match(ctx, store, name)
-		if err != nil {
-			return nil, fmt.Errorf("input %s: %w", location, err)
-		}
-		if len(entries) == 0 {
-			return nil, fmt.Errorf("the input %s does not exist", location)
-		}
-		if files, err = appendFiles(ctx, files, store, entries, 0); err != nil {
+		if err := l.addLocation(ctx, location); err != nil {
 			return nil, err
 		}
 	}
-	return files, nil
+	return l.files, nil
 }
 
-func appendFiles(ctx context.Context, files []File, store storage.FS, entries []storage.Entry, depth int) ([]File, error) {
+type lister struct {
+	stores         *Stores
+	subdirectories Subdirectories
+	files          []File
+}
+
+func (l *lister) addLocation(ctx context.Context, location string) error {
+	store, name, err := l.stores.Resolve(location)
+	if err != nil {
+		return fmt.Errorf("input: %w", err)
+	}
+	entries, err := match(ctx, store, name)
+	if len(entries) > 0 {
+		return l.add(ctx, store, entries, 0)
+	}
+	// A comma makes a list only if nothing has that very name. A long list is not even a valid name.
+	if list := splitOutsideBraces(location, ','); len(list) > 1 && !slices.Contains(list, "") {
+		for _, item := range list {
+			if err := l.addLocation(ctx, item); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("input %s: %w", location, err)
+	}
+	return fmt.Errorf("the input %s does not exist", location)
+}
+
+func (l *lister) add(ctx context.Context, store storage.FS, entries []storage.Entry, depth int) error {
 	for _, entry := range entries {
 		url := store.URL(entry.Path)
 		switch {
 		case depth > 0 && hidden(entry.Path):
 		case !entry.IsDir:
 			if err := checkReadable(url, entry.Size); err != nil {
-				return nil, err
+				return err
 			}
-			files = append(files, File{url, entry.Size, entry.Version})
+			l.files = append(l.files, File{url, entry.Size, entry.Version})
+		case depth > 0 && l.subdirectories == SkipSubdirectories:
+		case depth > 0 && l.subdirectories == RefuseSubdirectories:
+			return fmt.Errorf("the input holds the directory %s, and %s is false", Display(url), keyRecursive)
 		case depth == maxDepth:
-			return nil, fmt.Errorf("the input %s is more than %d directories deep", Display(url), maxDepth)
+			return fmt.Errorf("the input %s is more than %d directories deep", Display(url), maxDepth)
 		default:
 			children, err := store.List(ctx, entry.Path)
 			if err != nil {
-				return nil, fmt.Errorf("list the input: %w", err)
+				return fmt.Errorf("list the input: %w", err)
 			}
-			if files, err = appendFiles(ctx, files, store, children, depth+1); err != nil {
-				return nil, err
+			if err := l.add(ctx, store, children, depth+1); err != nil {
+				return err
 			}
 		}
 	}
-	return files, nil
+	return nil
 }
 
 func checkReadable(url string, size int64) error {
-	if codec := CodecOf(url); codec != nil && codec.Reader == nil {
-		return fmt.Errorf("the input %s is a %s file, which cannot be read: use plain, gzip, zstd or bzip2 files", Display(url), codec.Extension)
+	if codec := CodecOf(url); codec != nil && codec.Reader == nil && size > 0 {
+		return fmt.Errorf("the input %s is a %s file, which cannot be read: use plain, gzip, zstd, bzip2, deflate or Snappy files", Display(url), codec.Extension)
 	}
 	// A pipe has no size, and would pass for an empty file.
 	if name, local := strings.CutPrefix(url, "file://"); local && size == 0 {
@@ -141,74 +171,4 @@ func checkReadable(url string, size int64) error {
 func hidden(name string) bool {
 	_, base := path.Split(name)
 	return strings.IndexAny(base, "._") == 0 && base != "." && base != ".."
-}
-
-// match returns what a path names. It is a glob only if nothing has that very name.
-func match(ctx context.Context, store storage.FS, name string) ([]storage.Entry, error) {
-	entry, err := store.Stat(ctx, name)
-	if err == nil {
-		return []storage.Entry{entry}, nil
-	}
-	if !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	if !strings.ContainsAny(name, "*?[{") {
-		return nil, nil
-	}
-	dir, base := storage.Split(strings.TrimSuffix(name, "/"))
-	parents, err := match(ctx, store, dir)
-	if err != nil {
-		return nil, err
-	}
-	patterns, err := expandBraces(strings.ReplaceAll(base, "[!", "[^"))
-	if err != nil {
-		return nil, err
-	}
-	var matches []storage.Entry
-	for _, parent := range parents {
-		if !parent.IsDir {
-			continue
-		}
-		children, err := store.List(ctx, parent.Path)
-		if err != nil {
-			return nil, err
-		}
-		for _, child := range children {
-			if matchesAny(patterns, path.Base(child.Path)) {
-				matches = append(matches, child)
-			}
-		}
-	}
-	return matches, nil
-}
-
-func matchesAny(patterns []string, name string) bool {
-	for _, pattern := range patterns {
-		if ok, _ := path.Match(pattern, name); ok && (!hidden(name) || hidden(pattern)) {
-			return true
-		}
-	}
-	return false
-}
-
-const maxAlternatives = 1000
-
-// expandBraces turns a{b,c} into ab and ac.
-func expandBraces(pattern string) ([]string, error) {
-	var done []string
-	for todo, steps := []string{pattern}, 0; len(todo) > 0; todo, steps = todo[1:], steps+1 {
-		if steps+len(todo) > maxAlternatives {
-			return nil, fmt.Errorf("the glob has more than %d alternatives", maxAlternatives)
-		}
-		head, tail, closed := strings.Cut(todo[0], "}")
-		open := strings.LastIndex(head, "{")
-		if !closed || open < 0 {
-			done = append(done, todo[0])
-			continue
-		}
-		for choice := range strings.SplitSeq(head[open+1:], ",") {
-			todo = append(todo, head[:open]+choice+tail)
-		}
-	}
-	return done, nil
 }

@@ -45,7 +45,7 @@ func TestOldKeysAndUnknownOnes(t *testing.T) {
 	c, err := Parse(settings)
 	require.NoError(t, err)
 	require.Equal(t, []any{3, "new", Size{2048, 1}, Size{768, 1}}, []any{c.Reduces, c.Name, c.Map.Size, c.Reduce.Size})
-	require.Equal(t, []string{"mapreduce.job.reducers"}, Ignored(settings))
+	require.Equal(t, []string{"mapreduce.job.reducers"}, Ignored(settings, nil))
 }
 
 func TestPlanFormat(t *testing.T) {

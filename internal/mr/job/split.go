@@ -127,8 +127,7 @@ func MakeSplits(ctx context.Context, stores *Stores, files []File, size int64) (
 		if err != nil {
 			return nil, err
 		}
-		// An empty compressed file is a damaged one, and its map will say so.
-		for offset := int64(0); offset < file.Size || compressed; {
+		for offset := int64(0); offset < file.Size; {
 			piece := Piece{file, offset, file.Size - offset}
 			if !compressed && piece.Length-size > size/10 {
 				piece.Length = size
@@ -142,9 +141,6 @@ func MakeSplits(ctx context.Context, stores *Stores, files []File, size int64) (
 			}
 			last := &splits[len(splits)-1]
 			last.Pieces, room, offset = append(last.Pieces, piece), room-weight, offset+piece.Length
-			if compressed {
-				break
-			}
 		}
 	}
 	return splits, nil

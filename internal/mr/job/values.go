@@ -3,7 +3,6 @@ package job
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"math/big"
 	"regexp"
 	"strconv"
@@ -43,10 +42,47 @@ func number[T int | int64](field *T, low, high T) parser {
 	}
 }
 
+// hint takes any whole number, as Hadoop does, and keeps the nearest that is of use.
+func hint[T int | int64](field *T, low, high T) parser {
+	return func(value string) error {
+		n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+		if err != nil {
+			return errors.New("must be a whole number")
+		}
+		*field = T(min(max(n, int64(low)), int64(high)))
+		return nil
+	}
+}
+
+// Unescape turns \t, \n and \r in a separator into those characters, which a shell makes hard to type.
+func Unescape(separator string) string {
+	return strings.NewReplacer(`\t`, "\t", `\n`, "\n", `\r`, "\r").Replace(separator)
+}
+
+func delimiter(field *string) parser {
+	return func(value string) error {
+		if *field = Unescape(value); value == "" || len(*field) > maxDelimiter {
+			return fmt.Errorf("must have from 1 to %d bytes", maxDelimiter)
+		}
+		return nil
+	}
+}
+
+const maxDelimiter = 1 << 10
+
+func baseName(field *string) parser {
+	return func(value string) error {
+		if *field = value; value == "" || hidden(value) || strings.Contains(value, "/") {
+			return errors.New("must be a name with no slash, and no _ or . at its start")
+		}
+		return nil
+	}
+}
+
 func duration(field *time.Duration, unit time.Duration, low int64) parser {
 	return func(value string) error {
 		var n int64
-		err := number(&n, low, 1<<32)(value)
+		err := hint(&n, low, 1<<32)(value)
 		*field = time.Duration(n) * unit
 		return err
 	}
@@ -55,6 +91,10 @@ func duration(field *time.Duration, unit time.Duration, low int64) parser {
 func byteSize(field *int64, low int64) parser {
 	return func(value string) error {
 		size, err := resource.ParseSize(value)
+		// Hadoop's users write the largest long for no limit.
+		if n, _ := strconv.ParseInt(strings.TrimSpace(value), 10, 64); n > int64(resource.PiB) || size > resource.PiB {
+			size, err = resource.PiB, nil
+		}
 		if err != nil || int64(size) < low {
 			return fmt.Errorf("must be a size of at least %s, such as 64m", resource.Size(low))
 		}
@@ -111,64 +151,11 @@ func codec(field **Codec) parser {
 			*field = CodecOf(".zst")
 		case "deflate", "defaultcodec", "deflatecodec":
 			*field = CodecOf(".deflate")
+		case "snappy", "snappycodec":
+			*field = CodecOf(".snappy")
 		default:
-			return errors.New("must be gzip, zstd or deflate, or the name of Hadoop's class for one of them")
+			return errors.New("must be gzip, zstd, deflate or snappy, or the name of Hadoop's class for one of them")
 		}
 		return nil
 	}
-}
-
-// OldKeys maps the names that Hadoop has deprecated to the current ones.
-func OldKeys() map[string]string {
-	return map[string]string{
-		"mapred.job.name":                           KeyName,
-		"mapred.job.queue.name":                     KeyQueue,
-		"mapred.map.tasks":                          KeyMaps,
-		"mapred.reduce.tasks":                       KeyReduces,
-		"mapred.reduce.slowstart.completed.maps":    KeySlowstart,
-		"mapred.max.split.size":                     KeySplitSize,
-		"mapred.min.split.size":                     "mapreduce.input.fileinputformat.split.minsize",
-		"mapred.job.map.memory.mb":                  KeyMapMemory,
-		"mapred.job.reduce.memory.mb":               KeyReduceMemory,
-		"mapred.map.max.attempts":                   "mapreduce.map.maxattempts",
-		"mapred.reduce.max.attempts":                "mapreduce.reduce.maxattempts",
-		"mapred.map.tasks.speculative.execution":    "mapreduce.map.speculative",
-		"mapred.reduce.tasks.speculative.execution": "mapreduce.reduce.speculative",
-		"mapred.task.timeout":                       "mapreduce.task.timeout",
-		"mapred.compress.map.output":                "mapreduce.map.output.compress",
-		"mapred.output.compress":                    KeyCompress,
-		"mapred.output.compression.codec":           KeyCodec,
-		"mapred.textoutputformat.separator":         "mapreduce.output.textoutputformat.separator",
-		"mapred.text.key.partitioner.options":       "mapreduce.partition.keypartitioner.options",
-		"mapred.text.key.comparator.options":        "mapreduce.partition.keycomparator.options",
-		"mapred.output.key.comparator.class":        "mapreduce.job.output.key.comparator.class",
-		"map.output.key.field.separator":            "mapreduce.map.output.key.field.separator",
-		"io.sort.mb":                                "mapreduce.task.io.sort.mb",
-		"io.sort.factor":                            "mapreduce.task.io.sort.factor",
-
-		"mapred.job.id":          "mapreduce.job.id",
-		"mapred.tip.id":          "mapreduce.task.id",
-		"mapred.task.id":         "mapreduce.task.attempt.id",
-		"mapred.task.is.map":     "mapreduce.task.ismap",
-		"mapred.task.partition":  "mapreduce.task.partition",
-		"mapred.output.dir":      "mapreduce.output.fileoutputformat.outputdir",
-		"mapred.work.output.dir": "mapreduce.task.output.dir",
-		"map.input.file":         "mapreduce.map.input.file",
-		"map.input.start":        "mapreduce.map.input.start",
-		"map.input.length":       "mapreduce.map.input.length",
-	}
-}
-
-// Modernize returns a copy of settings under their current keys, which win over old ones.
-func Modernize(settings map[string]string) map[string]string {
-	modern := map[string]string{}
-	maps.Copy(modern, settings)
-	for old, current := range OldKeys() {
-		value, hasOld := modern[old]
-		if _, hasCurrent := modern[current]; hasOld && !hasCurrent {
-			modern[current] = value
-		}
-		delete(modern, old)
-	}
-	return modern
 }

@@ -3,6 +3,7 @@ package task
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,9 +17,10 @@ import (
 // Input reads the records of one piece of a file: those that begin in it.
 type Input struct {
 	Piece job.Piece
-	// Offset is where the latest record begins.
-	Offset int64
 
+	// offset is where the latest record begins, and marked means that the file's byte order mark was dropped.
+	offset     int64
+	marked     bool
 	attempt    *Attempt
 	scanner    *Scanner
 	recordSize int
@@ -46,45 +48,50 @@ func (r *sizedReader) Read(p []byte) (int, error) {
 func (a *Attempt) openInput(piece job.Piece, scanner *Scanner) (*Input, error) {
 	in := &Input{Piece: piece, attempt: a, scanner: scanner, recordSize: a.format.RecordSize}
 	scanner.reset(nil, 0)
-	if piece.URL == "" {
+	if scanner.delimiter = nil; a.Config.Delimiter != "" {
+		scanner.delimiter = []byte(a.Config.Delimiter)
+	}
+	switch size := int64(in.recordSize); {
+	case piece.URL == "":
 		return in, nil
+	case size > 0:
+		return in, in.open(min((piece.Offset+size-1)/size*size, piece.Size))
+	case piece.Offset > 0:
+		return in, in.openAtLine()
 	}
-	// One byte earlier tells whether a line begins with the piece.
-	start := max(piece.Offset-1, 0)
-	if size := int64(in.recordSize); size > 0 {
-		start = min((piece.Offset+size-1)/size*size, piece.Size)
-	}
-	store, name, err := a.stores.Resolve(piece.URL)
-	if err != nil {
+	if err := in.open(0); err != nil {
 		return in, err
 	}
-	file, err := store.OpenVersion(a.Context, name, piece.Version, start, piece.Size-start)
-	if err != nil {
+	if err := in.skipByteOrderMark(); err != nil {
 		return in, err
+	}
+	in.acceptCarriageReturns()
+	return in, nil
+}
+
+// open reads the file from start, in place of any earlier place.
+func (in *Input) open(start int64) error {
+	in.close()
+	piece := in.Piece
+	store, name, err := in.attempt.stores.Resolve(piece.URL)
+	if err != nil {
+		return err
+	}
+	file, err := store.OpenVersion(in.attempt.Context, name, piece.Version, start, piece.Size-start)
+	if err != nil {
+		return err
 	}
 	in.closers, in.stop = []io.Closer{file}, piece.Offset+piece.Length
 	in.stored.source, in.stored.size = file, piece.Size
 	in.stored.offset.Store(start)
-	scanner.reset(&in.stored, start)
+	in.scanner.reset(&in.stored, start)
 	if codec := job.CodecOf(name); codec != nil {
-		if err := in.unpack(codec); err != nil {
-			return in, err
-		}
+		return in.unpack(codec)
 	}
-	if in.recordSize > 0 {
-		return in, nil
-	}
-	if piece.Offset > 0 {
-		scanner.skipLine(in.stop)
-		return in, nil
-	}
-	return in, in.skipByteOrderMark()
+	return nil
 }
 
 func (in *Input) unpack(codec *job.Codec) error {
-	if in.Piece.Size == 0 {
-		return io.ErrUnexpectedEOF
-	}
 	unpacked, err := codec.Reader(bufio.NewReaderSize(&in.stored, int(min(in.Piece.Size, readSize))))
 	if err != nil {
 		return err
@@ -97,12 +104,84 @@ func (in *Input) unpack(codec *job.Codec) error {
 	return nil
 }
 
+// openAtLine opens the file at the first line that begins in the piece.
+func (in *Input) openAtLine() error {
+	s, offset := in.scanner, in.Piece.Offset
+	// Early enough to see whether a line begins with the piece.
+	latest := max(offset-int64(len(s.lineEnd())), 0)
+	var err error
+	if overlapsItself(s.lineEnd()) {
+		err = in.openBetweenDelimiters(latest)
+	} else {
+		err = in.open(latest)
+	}
+	for err == nil && s.offset() < offset {
+		if !s.skipLine(in.stop) {
+			in.Stop()
+			break
+		}
+	}
+	return err
+}
+
+func overlapsItself(delimiter []byte) bool {
+	for n := 1; n < len(delimiter); n++ {
+		if bytes.HasSuffix(delimiter, delimiter[:n]) {
+			return true
+		}
+	}
+	return false
+}
+
+// openBetweenDelimiters opens the file no later than latest, at a place that no delimiter spans. Only
+// from there does a run such as three LFs divide into pairs as it does from the start of the file.
+func (in *Input) openBetweenDelimiters(latest int64) error {
+	s, width := in.scanner, len(in.scanner.delimiter)
+	for lead := int64(4 << 10); ; lead *= 4 {
+		start := max(latest-lead, 0)
+		if err := in.open(start); err != nil || start == 0 {
+			return err
+		}
+		window := s.peek(int(lead) + width)
+		for at := min(int(lead), len(window)-width); at >= width; at-- {
+			if !bytes.Contains(window[at-width+1:at+width-1], s.delimiter) {
+				s.rest = s.rest[at:]
+				return nil
+			}
+		}
+		if lead > int64(s.limit) {
+			return cmp.Or(s.Err(), fmt.Errorf("more than %d bytes before byte %d are all delimiters", s.limit, latest))
+		}
+	}
+}
+
+// acceptCarriageReturns lets CR end the lines of a file that has no LF. Its other
+// pieces find no line, so this one, which is the first, reads them all.
+func (in *Input) acceptCarriageReturns() {
+	s := in.scanner
+	if s.delimiter == nil && s.find(s.limit+1) < 0 && bytes.IndexByte(trimCR(s.rest), '\r') >= 0 {
+		s.delimiter, s.source, in.stop = []byte{'\r'}, withoutLineFeeds{s.source}, math.MaxInt64
+	}
+}
+
+// withoutLineFeeds fails if a file proves to have an LF after all.
+type withoutLineFeeds struct{ io.Reader }
+
+func (r withoutLineFeeds) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if bytes.IndexByte(p[:n], '\n') >= 0 {
+		return 0, fmt.Errorf("its first lines end in CR alone, and a later one in LF: say which is meant with %s", job.KeyDelimiter)
+	}
+	return n, err
+}
+
 func (in *Input) skipByteOrderMark() error {
 	const utf8Mark = "\ufeff"
 	switch head := in.scanner.peek(4); {
 	case bytes.HasPrefix(head, []byte(utf8Mark)):
 		in.scanner.rest = in.scanner.rest[len(utf8Mark):]
 		in.stop = max(in.stop, int64(len(utf8Mark))+1) // the first line is still this piece's
+		in.marked = true
 	case len(head) == 4 && (string(head[:2]) == "\xff\xfe" && head[3] == 0 || string(head[:3]) == "\xfe\xff\x00"):
 		return errors.New("it is UTF-16 text: save it as UTF-8")
 	}
@@ -121,10 +200,18 @@ func (in *Input) Next() (record []byte, ok bool) {
 		record, ok = in.scanner.Line()
 	}
 	if ok {
-		in.Offset = offset
+		in.offset = offset
 		in.records++
 	}
 	return record, ok
+}
+
+// Offset returns where the latest record begins. A byte order mark counts as part of the first.
+func (in *Input) Offset() int64 {
+	if in.marked && in.records == 1 {
+		return 0
+	}
+	return in.offset
 }
 
 // NextRow returns the next number of a piece that is a range of rows.
@@ -155,4 +242,5 @@ func (in *Input) close() {
 	for _, closer := range slices.Backward(in.closers) {
 		closer.Close()
 	}
+	in.closers = nil
 }

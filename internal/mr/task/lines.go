@@ -12,11 +12,13 @@ import (
 
 const readSize = 128 << 10
 
-// Scanner cuts a stream into lines, or into records of one size.
+// Scanner cuts a stream into lines, at a delimiter, or into records of one size.
 type Scanner struct {
 	source io.Reader
 	limit  int
-	buffer []byte
+	// delimiter, if set, ends a line in place of LF and CRLF.
+	delimiter []byte
+	buffer    []byte
 	// rest is the part of buffer that has been read and not returned.
 	rest []byte
 	// end is the offset in the stream at which rest ends.
@@ -36,15 +38,37 @@ func (s *Scanner) reset(source io.Reader, offset int64) {
 // offset returns where the next line begins.
 func (s *Scanner) offset() int64 { return s.end - int64(len(s.rest)) }
 
-// Line returns the next line without its LF or CRLF. It is valid until the next call.
+// Line returns the next line without its end. It is valid until the next call.
 func (s *Scanner) Line() ([]byte, bool) {
-	n := bytes.IndexByte(s.rest, '\n')
-	if n < 0 || n > s.limit {
-		return s.longLine()
+	if s.delimiter == nil {
+		if n := bytes.IndexByte(s.rest, '\n'); n >= 0 && n <= s.limit {
+			line := s.rest[:n]
+			s.rest = s.rest[n+1:]
+			return trimCR(line), true
+		}
 	}
-	line := s.rest[:n]
-	s.rest = s.rest[n+1:]
-	return trimCR(line), true
+	n := s.find(s.limit + 1)
+	line, rest := s.rest, []byte(nil)
+	if n >= 0 {
+		line, rest = line[:n:n], line[n+len(s.lineEnd()):]
+	}
+	if s.delimiter == nil {
+		line = trimCR(line)
+	}
+	if len(line) > s.limit {
+		s.err = s.tooLong()
+		return nil, false
+	}
+	if n < 0 && (len(s.rest) == 0 || s.Err() != nil) {
+		return nil, false
+	}
+	s.rest = rest
+	return line, true
+}
+
+func (s *Scanner) tooLong() error {
+	return fmt.Errorf("the line at byte %d is longer than %s: raise %s and %s, or %s",
+		s.offset(), resource.Size(s.limit), job.KeyMapMemory, job.KeyReduceMemory, job.KeyMaxLine)
 }
 
 // trimCR also clips the line, so that appending to it cannot harm the next.
@@ -56,39 +80,37 @@ func trimCR(line []byte) []byte {
 	return line[:n:n]
 }
 
-func (s *Scanner) longLine() ([]byte, bool) {
-	n := bytes.IndexByte(s.rest, '\n')
-	for n < 0 && len(s.rest)-1 <= s.limit {
-		searched := len(s.rest)
-		if !s.fill() {
-			break
-		}
-		if n = bytes.IndexByte(s.rest[searched:], '\n'); n >= 0 {
-			n += searched
-		}
+var lineFeed = []byte{'\n'}
+
+func (s *Scanner) lineEnd() []byte {
+	if s.delimiter == nil {
+		return lineFeed
 	}
-	line, rest := s.rest, []byte(nil)
-	if n >= 0 {
-		line, rest = line[:n], line[n+1:]
-	}
-	if len(trimCR(line)) > s.limit {
-		s.err = fmt.Errorf("the line at byte %d is longer than %s: raise %s and %s, or %s",
-			s.offset(), resource.Size(s.limit), job.KeyMapMemory, job.KeyReduceMemory, job.KeyMaxLine)
-		return nil, false
-	}
-	if n < 0 && (len(line) == 0 || s.Err() != nil) {
-		return nil, false
-	}
-	s.rest = rest
-	return trimCR(line), true
+	return s.delimiter
 }
 
-// skipLine passes the next line end, or gives up at the offset stop.
-func (s *Scanner) skipLine(stop int64) {
-	for {
-		_, rest, found := bytes.Cut(s.rest, []byte{'\n'})
-		if s.rest = rest; found || s.end >= stop || !s.fill() {
-			return
+// find reads until rest holds a line end, and returns where it is. It gives up on one further away than reach.
+func (s *Scanner) find(reach int) int {
+	end := s.lineEnd()
+	for from := 0; ; {
+		if n := bytes.Index(s.rest[from:], end); n >= 0 {
+			return from + n
+		}
+		if from = max(len(s.rest)-len(end)+1, 0); from > reach || !s.fill() {
+			return -1
+		}
+	}
+}
+
+// skipLine passes the next line end, and reports false if there is none before the offset stop.
+func (s *Scanner) skipLine(stop int64) bool {
+	for end := s.lineEnd(); ; {
+		if _, rest, found := bytes.Cut(s.rest, end); found {
+			s.rest = rest
+			return true
+		}
+		if s.rest = s.rest[max(len(s.rest)-len(end)+1, 0):]; s.end >= stop || !s.fill() {
+			return false
 		}
 	}
 }

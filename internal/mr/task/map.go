@@ -60,7 +60,7 @@ func (a *Attempt) runMap(program Program, split job.Split) error {
 func (m *Map) call(program Program) error {
 	err := m.guard(func() error { return program.Map(m) })
 	if in := m.reading; err != nil && in != nil {
-		return fmt.Errorf("%w\ninput: %s, after %d records, the last at byte %d", err, in.Piece, in.records, in.Offset)
+		return fmt.Errorf("%w\ninput: %s, after %d records, the last at byte %d", err, in.Piece, in.records, in.Offset())
 	}
 	return err
 }

@@ -35,7 +35,7 @@ func (a *Attempt) writeOutput(write func(*Output) error) error {
 	if err = cmp.Or(err, a.Context.Err()); err != nil {
 		return err
 	}
-	name := fmt.Sprintf("%s%05d", cmp.Or(a.format.PartPrefix, fmt.Sprintf("part-%.1s-", a.ID.Kind)), a.ID.Task)
+	name := fmt.Sprintf("%s%05d", cmp.Or(a.format.PartPrefix, fmt.Sprintf("%s-%.1s-", a.Config.BaseName, a.ID.Kind)), a.ID.Task)
 	if a.Config.CompressOutput {
 		name += a.Config.OutputCodec.Extension
 	}
