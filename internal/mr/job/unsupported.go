@@ -53,7 +53,7 @@ var restrictions = []restriction{
 	{"fs.defaultFS fs.default.name", "file:/// file:/ local", "a plain path is a local one: write a URL for any other"},
 	{"tmpfiles tmparchives", "", "files are shipped with --file and --archive"},
 	{"mapred.child.env mapreduce.admin.user.env mapreduce.map.env mapreduce.reduce.env mapreduce.map.env.* mapreduce.reduce.env.*", "", "this job takes variables with --env"},
-	{"fs.permissions.umask-mode dfs.umaskmode fs.s3a.*endpoint* fs.s3a.*encryption* fs.s3a.acl.default", "", "storage is not set up through a job's settings"},
+	{"dfs.umaskmode fs.s3a.*endpoint* fs.s3a.*encryption* fs.s3a.acl.default", "", "storage is not set up through a job's settings"},
 }
 
 func (r restriction) covers(key string) bool {
@@ -96,12 +96,14 @@ func CheckSupported(settings map[string]string, own []string) error {
 	return nil
 }
 
+var readAtSubmission = []string{KeyFiles, KeyArchives, "dfs.replication", "dfs.blocksize", "dfs.block.size", "fs.permissions.umask-mode"}
+
 // Ignored returns the keys that look like Hadoop's, and that nothing reads.
 func Ignored(settings map[string]string, own []string) []string {
 	parsers, families := defaults().parsers(), strings.Fields("mapreduce mapred yarn heddle stream textinputformat dfs fs io")
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(settings)), func(key string) bool {
 		family, _, _ := strings.Cut(key, ".")
-		return parsers[key] != nil || key == KeyFiles || key == KeyArchives || slices.Contains(own, key) || !slices.Contains(families, family) ||
+		return parsers[key] != nil || slices.Contains(readAtSubmission, key) || slices.Contains(own, key) || !slices.Contains(families, family) ||
 			slices.ContainsFunc(restrictions, func(r restriction) bool { return r.covers(key) })
 	})
 }
