@@ -33,6 +33,9 @@ func writePrivate(path, content string) error {
 	if old, err := os.ReadFile(path); err == nil && string(old) == content {
 		return nil
 	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
 	return atomicfile.Write(path, []byte(content), 0o600)
 }
 
