@@ -344,6 +344,52 @@ func (QueueReport_State) EnumDescriptor() ([]byte, []int) {
 	return file_hadoop_client_proto_rawDescGZIP(), []int{26, 0}
 }
 
+type QueueRightsList_Right int32
+
+const (
+	QueueRightsList_SUBMIT     QueueRightsList_Right = 1
+	QueueRightsList_ADMINISTER QueueRightsList_Right = 2
+)
+
+// Enum value maps for QueueRightsList_Right.
+var (
+	QueueRightsList_Right_name = map[int32]string{
+		1: "SUBMIT",
+		2: "ADMINISTER",
+	}
+	QueueRightsList_Right_value = map[string]int32{
+		"SUBMIT":     1,
+		"ADMINISTER": 2,
+	}
+)
+
+func (x QueueRightsList_Right) Enum() *QueueRightsList_Right {
+	p := new(QueueRightsList_Right)
+	*p = x
+	return p
+}
+
+func (x QueueRightsList_Right) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (QueueRightsList_Right) Descriptor() protoreflect.EnumDescriptor {
+	return file_hadoop_client_proto_enumTypes[6].Descriptor()
+}
+
+func (QueueRightsList_Right) Type() protoreflect.EnumType {
+	return &file_hadoop_client_proto_enumTypes[6]
+}
+
+func (x QueueRightsList_Right) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use QueueRightsList_Right.Descriptor instead.
+func (QueueRightsList_Right) EnumDescriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{28, 0}
+}
+
 type NewAppResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	App           *AppId                 `protobuf:"bytes,1,opt,name=app" json:"app,omitempty"`
@@ -454,13 +500,15 @@ type Submission struct {
 	KeepContainers  *bool                  `protobuf:"varint,11,opt,name=keep_containers,json=keepContainers" json:"keep_containers,omitempty"`
 	Tags            []string               `protobuf:"bytes,12,rep,name=tags" json:"tags,omitempty"`
 	FailureWindowMs *int64                 `protobuf:"varint,13,opt,name=failure_window_ms,json=failureWindowMs" json:"failure_window_ms,omitempty"`
+	Logs            *Submission_Logs       `protobuf:"bytes,14,opt,name=logs" json:"logs,omitempty"`
 	Reservation     *Empty                 `protobuf:"bytes,15,opt,name=reservation" json:"reservation,omitempty"`
 	Label           *string                `protobuf:"bytes,16,opt,name=label" json:"label,omitempty"`
 	// In place of master_size.
-	MasterAsks    []*ResourceRequest    `protobuf:"bytes,17,rep,name=master_asks,json=masterAsks" json:"master_asks,omitempty"`
-	Timeouts      []*Submission_Timeout `protobuf:"bytes,18,rep,name=timeouts" json:"timeouts,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MasterAsks           []*ResourceRequest    `protobuf:"bytes,17,rep,name=master_asks,json=masterAsks" json:"master_asks,omitempty"`
+	Timeouts             []*Submission_Timeout `protobuf:"bytes,18,rep,name=timeouts" json:"timeouts,omitempty"`
+	SchedulingProperties map[string]string     `protobuf:"bytes,19,rep,name=scheduling_properties,json=schedulingProperties" json:"scheduling_properties,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 // Default values for Submission fields.
@@ -583,6 +631,13 @@ func (x *Submission) GetFailureWindowMs() int64 {
 	return 0
 }
 
+func (x *Submission) GetLogs() *Submission_Logs {
+	if x != nil {
+		return x.Logs
+	}
+	return nil
+}
+
 func (x *Submission) GetReservation() *Empty {
 	if x != nil {
 		return x.Reservation
@@ -607,6 +662,13 @@ func (x *Submission) GetMasterAsks() []*ResourceRequest {
 func (x *Submission) GetTimeouts() []*Submission_Timeout {
 	if x != nil {
 		return x.Timeouts
+	}
+	return nil
+}
+
+func (x *Submission) GetSchedulingProperties() map[string]string {
+	if x != nil {
+		return x.SchedulingProperties
 	}
 	return nil
 }
@@ -2139,6 +2201,7 @@ type QueueReport struct {
 	Apps               []*AppReport       `protobuf:"bytes,7,rep,name=apps" json:"apps,omitempty"`
 	Labels             []string           `protobuf:"bytes,8,rep,name=labels" json:"labels,omitempty"`
 	DefaultLabel       *string            `protobuf:"bytes,9,opt,name=default_label,json=defaultLabel" json:"default_label,omitempty"`
+	Statistics         *QueueStatistics   `protobuf:"bytes,10,opt,name=statistics" json:"statistics,omitempty"`
 	PreemptionDisabled *bool              `protobuf:"varint,11,opt,name=preemption_disabled,json=preemptionDisabled" json:"preemption_disabled,omitempty"`
 	Weight             *float32           `protobuf:"fixed32,14,opt,name=weight" json:"weight,omitempty"`
 	Path               *string            `protobuf:"bytes,15,opt,name=path" json:"path,omitempty"`
@@ -2240,6 +2303,13 @@ func (x *QueueReport) GetDefaultLabel() string {
 	return ""
 }
 
+func (x *QueueReport) GetStatistics() *QueueStatistics {
+	if x != nil {
+		return x.Statistics
+	}
+	return nil
+}
+
 func (x *QueueReport) GetPreemptionDisabled() bool {
 	if x != nil && x.PreemptionDisabled != nil {
 		return *x.PreemptionDisabled
@@ -2268,6 +2338,461 @@ func (x *QueueReport) GetMaxParallelApps() int32 {
 	return 0
 }
 
+type QueueStatistics struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	AppsSubmitted      *int64                 `protobuf:"varint,1,opt,name=apps_submitted,json=appsSubmitted" json:"apps_submitted,omitempty"`
+	AppsRunning        *int64                 `protobuf:"varint,2,opt,name=apps_running,json=appsRunning" json:"apps_running,omitempty"`
+	AppsPending        *int64                 `protobuf:"varint,3,opt,name=apps_pending,json=appsPending" json:"apps_pending,omitempty"`
+	AppsCompleted      *int64                 `protobuf:"varint,4,opt,name=apps_completed,json=appsCompleted" json:"apps_completed,omitempty"`
+	AppsKilled         *int64                 `protobuf:"varint,5,opt,name=apps_killed,json=appsKilled" json:"apps_killed,omitempty"`
+	AppsFailed         *int64                 `protobuf:"varint,6,opt,name=apps_failed,json=appsFailed" json:"apps_failed,omitempty"`
+	ActiveUsers        *int64                 `protobuf:"varint,7,opt,name=active_users,json=activeUsers" json:"active_users,omitempty"`
+	AvailableMemoryMib *int64                 `protobuf:"varint,8,opt,name=available_memory_mib,json=availableMemoryMib" json:"available_memory_mib,omitempty"`
+	UsedMemoryMib      *int64                 `protobuf:"varint,9,opt,name=used_memory_mib,json=usedMemoryMib" json:"used_memory_mib,omitempty"`
+	PendingMemoryMib   *int64                 `protobuf:"varint,10,opt,name=pending_memory_mib,json=pendingMemoryMib" json:"pending_memory_mib,omitempty"`
+	ReservedMemoryMib  *int64                 `protobuf:"varint,11,opt,name=reserved_memory_mib,json=reservedMemoryMib" json:"reserved_memory_mib,omitempty"`
+	AvailableVcores    *int64                 `protobuf:"varint,12,opt,name=available_vcores,json=availableVcores" json:"available_vcores,omitempty"`
+	UsedVcores         *int64                 `protobuf:"varint,13,opt,name=used_vcores,json=usedVcores" json:"used_vcores,omitempty"`
+	PendingVcores      *int64                 `protobuf:"varint,14,opt,name=pending_vcores,json=pendingVcores" json:"pending_vcores,omitempty"`
+	ReservedVcores     *int64                 `protobuf:"varint,15,opt,name=reserved_vcores,json=reservedVcores" json:"reserved_vcores,omitempty"`
+	ContainersRunning  *int64                 `protobuf:"varint,16,opt,name=containers_running,json=containersRunning" json:"containers_running,omitempty"`
+	ContainersPending  *int64                 `protobuf:"varint,17,opt,name=containers_pending,json=containersPending" json:"containers_pending,omitempty"`
+	ContainersReserved *int64                 `protobuf:"varint,18,opt,name=containers_reserved,json=containersReserved" json:"containers_reserved,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *QueueStatistics) Reset() {
+	*x = QueueStatistics{}
+	mi := &file_hadoop_client_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueStatistics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueStatistics) ProtoMessage() {}
+
+func (x *QueueStatistics) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueStatistics.ProtoReflect.Descriptor instead.
+func (*QueueStatistics) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *QueueStatistics) GetAppsSubmitted() int64 {
+	if x != nil && x.AppsSubmitted != nil {
+		return *x.AppsSubmitted
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetAppsRunning() int64 {
+	if x != nil && x.AppsRunning != nil {
+		return *x.AppsRunning
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetAppsPending() int64 {
+	if x != nil && x.AppsPending != nil {
+		return *x.AppsPending
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetAppsCompleted() int64 {
+	if x != nil && x.AppsCompleted != nil {
+		return *x.AppsCompleted
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetAppsKilled() int64 {
+	if x != nil && x.AppsKilled != nil {
+		return *x.AppsKilled
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetAppsFailed() int64 {
+	if x != nil && x.AppsFailed != nil {
+		return *x.AppsFailed
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetActiveUsers() int64 {
+	if x != nil && x.ActiveUsers != nil {
+		return *x.ActiveUsers
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetAvailableMemoryMib() int64 {
+	if x != nil && x.AvailableMemoryMib != nil {
+		return *x.AvailableMemoryMib
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetUsedMemoryMib() int64 {
+	if x != nil && x.UsedMemoryMib != nil {
+		return *x.UsedMemoryMib
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetPendingMemoryMib() int64 {
+	if x != nil && x.PendingMemoryMib != nil {
+		return *x.PendingMemoryMib
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetReservedMemoryMib() int64 {
+	if x != nil && x.ReservedMemoryMib != nil {
+		return *x.ReservedMemoryMib
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetAvailableVcores() int64 {
+	if x != nil && x.AvailableVcores != nil {
+		return *x.AvailableVcores
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetUsedVcores() int64 {
+	if x != nil && x.UsedVcores != nil {
+		return *x.UsedVcores
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetPendingVcores() int64 {
+	if x != nil && x.PendingVcores != nil {
+		return *x.PendingVcores
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetReservedVcores() int64 {
+	if x != nil && x.ReservedVcores != nil {
+		return *x.ReservedVcores
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetContainersRunning() int64 {
+	if x != nil && x.ContainersRunning != nil {
+		return *x.ContainersRunning
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetContainersPending() int64 {
+	if x != nil && x.ContainersPending != nil {
+		return *x.ContainersPending
+	}
+	return 0
+}
+
+func (x *QueueStatistics) GetContainersReserved() int64 {
+	if x != nil && x.ContainersReserved != nil {
+		return *x.ContainersReserved
+	}
+	return 0
+}
+
+// What the caller may do in each queue.
+type QueueRightsList struct {
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Queues        []*QueueRightsList_Queue `protobuf:"bytes,1,rep,name=queues" json:"queues,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueRightsList) Reset() {
+	*x = QueueRightsList{}
+	mi := &file_hadoop_client_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueRightsList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueRightsList) ProtoMessage() {}
+
+func (x *QueueRightsList) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueRightsList.ProtoReflect.Descriptor instead.
+func (*QueueRightsList) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *QueueRightsList) GetQueues() []*QueueRightsList_Queue {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+type ResourceTypeList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Types         []*ResourceType        `protobuf:"bytes,1,rep,name=types" json:"types,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResourceTypeList) Reset() {
+	*x = ResourceTypeList{}
+	mi := &file_hadoop_client_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResourceTypeList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResourceTypeList) ProtoMessage() {}
+
+func (x *ResourceTypeList) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResourceTypeList.ProtoReflect.Descriptor instead.
+func (*ResourceTypeList) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ResourceTypeList) GetTypes() []*ResourceType {
+	if x != nil {
+		return x.Types
+	}
+	return nil
+}
+
+type LabelList struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For clients before Hadoop 2.8.
+	Names         []string           `protobuf:"bytes,1,rep,name=names" json:"names,omitempty"`
+	Labels        []*LabelList_Label `protobuf:"bytes,2,rep,name=labels" json:"labels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelList) Reset() {
+	*x = LabelList{}
+	mi := &file_hadoop_client_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelList) ProtoMessage() {}
+
+func (x *LabelList) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelList.ProtoReflect.Descriptor instead.
+func (*LabelList) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *LabelList) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *LabelList) GetLabels() []*LabelList_Label {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+type LabelsByNode struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Entries       []*LabelsByNode_Entry  `protobuf:"bytes,1,rep,name=entries" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelsByNode) Reset() {
+	*x = LabelsByNode{}
+	mi := &file_hadoop_client_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelsByNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelsByNode) ProtoMessage() {}
+
+func (x *LabelsByNode) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelsByNode.ProtoReflect.Descriptor instead.
+func (*LabelsByNode) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *LabelsByNode) GetEntries() []*LabelsByNode_Entry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+type LabelsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty selects all.
+	Labels        []string `protobuf:"bytes,1,rep,name=labels" json:"labels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelsRequest) Reset() {
+	*x = LabelsRequest{}
+	mi := &file_hadoop_client_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelsRequest) ProtoMessage() {}
+
+func (x *LabelsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelsRequest.ProtoReflect.Descriptor instead.
+func (*LabelsRequest) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *LabelsRequest) GetLabels() []string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+type NodesByLabel struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Entries       []*NodesByLabel_Entry  `protobuf:"bytes,1,rep,name=entries" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodesByLabel) Reset() {
+	*x = NodesByLabel{}
+	mi := &file_hadoop_client_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodesByLabel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodesByLabel) ProtoMessage() {}
+
+func (x *NodesByLabel) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodesByLabel.ProtoReflect.Descriptor instead.
+func (*NodesByLabel) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *NodesByLabel) GetEntries() []*NodesByLabel_Entry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
 // The application's lifetime is the only kind there is.
 type Submission_Timeout struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2278,7 +2803,7 @@ type Submission_Timeout struct {
 
 func (x *Submission_Timeout) Reset() {
 	*x = Submission_Timeout{}
-	mi := &file_hadoop_client_proto_msgTypes[27]
+	mi := &file_hadoop_client_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2290,7 +2815,7 @@ func (x *Submission_Timeout) String() string {
 func (*Submission_Timeout) ProtoMessage() {}
 
 func (x *Submission_Timeout) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_client_proto_msgTypes[27]
+	mi := &file_hadoop_client_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,6 +2838,72 @@ func (x *Submission_Timeout) GetSeconds() int64 {
 	return 0
 }
 
+// Which logs to keep. The patterns for logs to collect early are left out, as all are.
+type Submission_Logs struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Include       *string                `protobuf:"bytes,1,opt,name=include,def=.*" json:"include,omitempty"`
+	Exclude       *string                `protobuf:"bytes,2,opt,name=exclude" json:"exclude,omitempty"`
+	Policy        *string                `protobuf:"bytes,5,opt,name=policy" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+// Default values for Submission_Logs fields.
+const (
+	Default_Submission_Logs_Include = string(".*")
+)
+
+func (x *Submission_Logs) Reset() {
+	*x = Submission_Logs{}
+	mi := &file_hadoop_client_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Submission_Logs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Submission_Logs) ProtoMessage() {}
+
+func (x *Submission_Logs) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Submission_Logs.ProtoReflect.Descriptor instead.
+func (*Submission_Logs) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{2, 1}
+}
+
+func (x *Submission_Logs) GetInclude() string {
+	if x != nil && x.Include != nil {
+		return *x.Include
+	}
+	return Default_Submission_Logs_Include
+}
+
+func (x *Submission_Logs) GetExclude() string {
+	if x != nil && x.Exclude != nil {
+		return *x.Exclude
+	}
+	return ""
+}
+
+func (x *Submission_Logs) GetPolicy() string {
+	if x != nil && x.Policy != nil {
+		return *x.Policy
+	}
+	return ""
+}
+
 type AppReport_Usage struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	Containers       *int32                 `protobuf:"varint,1,opt,name=containers" json:"containers,omitempty"`
@@ -2328,7 +2919,7 @@ type AppReport_Usage struct {
 
 func (x *AppReport_Usage) Reset() {
 	*x = AppReport_Usage{}
-	mi := &file_hadoop_client_proto_msgTypes[28]
+	mi := &file_hadoop_client_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2340,7 +2931,7 @@ func (x *AppReport_Usage) String() string {
 func (*AppReport_Usage) ProtoMessage() {}
 
 func (x *AppReport_Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_client_proto_msgTypes[28]
+	mi := &file_hadoop_client_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +3007,7 @@ type AppReport_Timeout struct {
 
 func (x *AppReport_Timeout) Reset() {
 	*x = AppReport_Timeout{}
-	mi := &file_hadoop_client_proto_msgTypes[29]
+	mi := &file_hadoop_client_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2428,7 +3019,7 @@ func (x *AppReport_Timeout) String() string {
 func (*AppReport_Timeout) ProtoMessage() {}
 
 func (x *AppReport_Timeout) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_client_proto_msgTypes[29]
+	mi := &file_hadoop_client_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2475,7 +3066,7 @@ type AppReport_TimeoutEntry struct {
 
 func (x *AppReport_TimeoutEntry) Reset() {
 	*x = AppReport_TimeoutEntry{}
-	mi := &file_hadoop_client_proto_msgTypes[30]
+	mi := &file_hadoop_client_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2487,7 +3078,7 @@ func (x *AppReport_TimeoutEntry) String() string {
 func (*AppReport_TimeoutEntry) ProtoMessage() {}
 
 func (x *AppReport_TimeoutEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_client_proto_msgTypes[30]
+	mi := &file_hadoop_client_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2532,7 +3123,7 @@ type MetricsResponse_Nodes struct {
 
 func (x *MetricsResponse_Nodes) Reset() {
 	*x = MetricsResponse_Nodes{}
-	mi := &file_hadoop_client_proto_msgTypes[32]
+	mi := &file_hadoop_client_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2544,7 +3135,7 @@ func (x *MetricsResponse_Nodes) String() string {
 func (*MetricsResponse_Nodes) ProtoMessage() {}
 
 func (x *MetricsResponse_Nodes) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_client_proto_msgTypes[32]
+	mi := &file_hadoop_client_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2609,6 +3200,214 @@ func (x *MetricsResponse_Nodes) GetShutdown() int32 {
 	return 0
 }
 
+type QueueRightsList_Queue struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Name          *string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Rights        []QueueRightsList_Right `protobuf:"varint,2,rep,name=rights,enum=heddle.hadoop.QueueRightsList_Right" json:"rights,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueRightsList_Queue) Reset() {
+	*x = QueueRightsList_Queue{}
+	mi := &file_hadoop_client_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueRightsList_Queue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueRightsList_Queue) ProtoMessage() {}
+
+func (x *QueueRightsList_Queue) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueRightsList_Queue.ProtoReflect.Descriptor instead.
+func (*QueueRightsList_Queue) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{28, 0}
+}
+
+func (x *QueueRightsList_Queue) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *QueueRightsList_Queue) GetRights() []QueueRightsList_Right {
+	if x != nil {
+		return x.Rights
+	}
+	return nil
+}
+
+type LabelList_Label struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          *string                `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Exclusive     *bool                  `protobuf:"varint,2,opt,name=exclusive" json:"exclusive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelList_Label) Reset() {
+	*x = LabelList_Label{}
+	mi := &file_hadoop_client_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelList_Label) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelList_Label) ProtoMessage() {}
+
+func (x *LabelList_Label) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelList_Label.ProtoReflect.Descriptor instead.
+func (*LabelList_Label) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{30, 0}
+}
+
+func (x *LabelList_Label) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *LabelList_Label) GetExclusive() bool {
+	if x != nil && x.Exclusive != nil {
+		return *x.Exclusive
+	}
+	return false
+}
+
+type LabelsByNode_Entry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          *NodeId                `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	Labels        []string               `protobuf:"bytes,2,rep,name=labels" json:"labels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelsByNode_Entry) Reset() {
+	*x = LabelsByNode_Entry{}
+	mi := &file_hadoop_client_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelsByNode_Entry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelsByNode_Entry) ProtoMessage() {}
+
+func (x *LabelsByNode_Entry) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelsByNode_Entry.ProtoReflect.Descriptor instead.
+func (*LabelsByNode_Entry) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{31, 0}
+}
+
+func (x *LabelsByNode_Entry) GetNode() *NodeId {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *LabelsByNode_Entry) GetLabels() []string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+type NodesByLabel_Entry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Label         *string                `protobuf:"bytes,1,opt,name=label" json:"label,omitempty"`
+	Nodes         []*NodeId              `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodesByLabel_Entry) Reset() {
+	*x = NodesByLabel_Entry{}
+	mi := &file_hadoop_client_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodesByLabel_Entry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodesByLabel_Entry) ProtoMessage() {}
+
+func (x *NodesByLabel_Entry) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_client_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodesByLabel_Entry.ProtoReflect.Descriptor instead.
+func (*NodesByLabel_Entry) Descriptor() ([]byte, []int) {
+	return file_hadoop_client_proto_rawDescGZIP(), []int{33, 0}
+}
+
+func (x *NodesByLabel_Entry) GetLabel() string {
+	if x != nil && x.Label != nil {
+		return *x.Label
+	}
+	return ""
+}
+
+func (x *NodesByLabel_Entry) GetNodes() []*NodeId {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
 var File_hadoop_client_proto protoreflect.FileDescriptor
 
 const file_hadoop_client_proto_rawDesc = "" +
@@ -2620,7 +3419,7 @@ const file_hadoop_client_proto_rawDesc = "" +
 	"\rSubmitRequest\x129\n" +
 	"\n" +
 	"submission\x18\x01 \x01(\v2\x19.heddle.hadoop.SubmissionR\n" +
-	"submission\"\xbf\x05\n" +
+	"submission\"\xfe\a\n" +
 	"\n" +
 	"Submission\x12&\n" +
 	"\x03app\x18\x01 \x01(\v2\x14.heddle.hadoop.AppIdR\x03app\x12\x17\n" +
@@ -2636,14 +3435,23 @@ const file_hadoop_client_proto_rawDesc = "" +
 	" \x01(\t:\x04YARNR\x04type\x12'\n" +
 	"\x0fkeep_containers\x18\v \x01(\bR\x0ekeepContainers\x12\x12\n" +
 	"\x04tags\x18\f \x03(\tR\x04tags\x12*\n" +
-	"\x11failure_window_ms\x18\r \x01(\x03R\x0ffailureWindowMs\x126\n" +
+	"\x11failure_window_ms\x18\r \x01(\x03R\x0ffailureWindowMs\x122\n" +
+	"\x04logs\x18\x0e \x01(\v2\x1e.heddle.hadoop.Submission.LogsR\x04logs\x126\n" +
 	"\vreservation\x18\x0f \x01(\v2\x14.heddle.hadoop.EmptyR\vreservation\x12\x14\n" +
 	"\x05label\x18\x10 \x01(\tR\x05label\x12?\n" +
 	"\vmaster_asks\x18\x11 \x03(\v2\x1e.heddle.hadoop.ResourceRequestR\n" +
 	"masterAsks\x12=\n" +
-	"\btimeouts\x18\x12 \x03(\v2!.heddle.hadoop.Submission.TimeoutR\btimeouts\x1a#\n" +
+	"\btimeouts\x18\x12 \x03(\v2!.heddle.hadoop.Submission.TimeoutR\btimeouts\x12h\n" +
+	"\x15scheduling_properties\x18\x13 \x03(\v23.heddle.hadoop.Submission.SchedulingPropertiesEntryR\x14schedulingProperties\x1a#\n" +
 	"\aTimeout\x12\x18\n" +
-	"\aseconds\x18\x02 \x01(\x03R\aseconds\"4\n" +
+	"\aseconds\x18\x02 \x01(\x03R\aseconds\x1aV\n" +
+	"\x04Logs\x12\x1c\n" +
+	"\ainclude\x18\x01 \x01(\t:\x02.*R\ainclude\x12\x18\n" +
+	"\aexclude\x18\x02 \x01(\tR\aexclude\x12\x16\n" +
+	"\x06policy\x18\x05 \x01(\tR\x06policy\x1aG\n" +
+	"\x19SchedulingPropertiesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
 	"\n" +
 	"AppRequest\x12&\n" +
 	"\x03app\x18\x01 \x01(\v2\x14.heddle.hadoop.AppIdR\x03app\"?\n" +
@@ -2820,7 +3628,7 @@ const file_hadoop_client_proto_rawDesc = "" +
 	"\rwith_children\x18\x03 \x01(\bR\fwithChildren\x12\x1c\n" +
 	"\trecursive\x18\x04 \x01(\bR\trecursive\"C\n" +
 	"\rQueueResponse\x122\n" +
-	"\x06report\x18\x01 \x01(\v2\x1a.heddle.hadoop.QueueReportR\x06report\"\x80\x04\n" +
+	"\x06report\x18\x01 \x01(\v2\x1a.heddle.hadoop.QueueReportR\x06report\"\xc0\x04\n" +
 	"\vQueueReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bcapacity\x18\x02 \x01(\x02R\bcapacity\x12\x18\n" +
@@ -2830,7 +3638,11 @@ const file_hadoop_client_proto_rawDesc = "" +
 	"\bchildren\x18\x06 \x03(\v2\x1a.heddle.hadoop.QueueReportR\bchildren\x12,\n" +
 	"\x04apps\x18\a \x03(\v2\x18.heddle.hadoop.AppReportR\x04apps\x12\x16\n" +
 	"\x06labels\x18\b \x03(\tR\x06labels\x12#\n" +
-	"\rdefault_label\x18\t \x01(\tR\fdefaultLabel\x12/\n" +
+	"\rdefault_label\x18\t \x01(\tR\fdefaultLabel\x12>\n" +
+	"\n" +
+	"statistics\x18\n" +
+	" \x01(\v2\x1e.heddle.hadoop.QueueStatisticsR\n" +
+	"statistics\x12/\n" +
 	"\x13preemption_disabled\x18\v \x01(\bR\x12preemptionDisabled\x12\x16\n" +
 	"\x06weight\x18\x0e \x01(\x02R\x06weight\x12\x12\n" +
 	"\x04path\x18\x0f \x01(\tR\x04path\x12*\n" +
@@ -2838,7 +3650,60 @@ const file_hadoop_client_proto_rawDesc = "" +
 	"\x05State\x12\v\n" +
 	"\aSTOPPED\x10\x01\x12\v\n" +
 	"\aRUNNING\x10\x02\x12\f\n" +
-	"\bDRAINING\x10\x03B(Z\x1fheddle/internal/hadoop/hadooppb\x92\x03\x04\x10\x02\x18\x02b\beditionsp\xe8\a"
+	"\bDRAINING\x10\x03\"\xed\x05\n" +
+	"\x0fQueueStatistics\x12%\n" +
+	"\x0eapps_submitted\x18\x01 \x01(\x03R\rappsSubmitted\x12!\n" +
+	"\fapps_running\x18\x02 \x01(\x03R\vappsRunning\x12!\n" +
+	"\fapps_pending\x18\x03 \x01(\x03R\vappsPending\x12%\n" +
+	"\x0eapps_completed\x18\x04 \x01(\x03R\rappsCompleted\x12\x1f\n" +
+	"\vapps_killed\x18\x05 \x01(\x03R\n" +
+	"appsKilled\x12\x1f\n" +
+	"\vapps_failed\x18\x06 \x01(\x03R\n" +
+	"appsFailed\x12!\n" +
+	"\factive_users\x18\a \x01(\x03R\vactiveUsers\x120\n" +
+	"\x14available_memory_mib\x18\b \x01(\x03R\x12availableMemoryMib\x12&\n" +
+	"\x0fused_memory_mib\x18\t \x01(\x03R\rusedMemoryMib\x12,\n" +
+	"\x12pending_memory_mib\x18\n" +
+	" \x01(\x03R\x10pendingMemoryMib\x12.\n" +
+	"\x13reserved_memory_mib\x18\v \x01(\x03R\x11reservedMemoryMib\x12)\n" +
+	"\x10available_vcores\x18\f \x01(\x03R\x0favailableVcores\x12\x1f\n" +
+	"\vused_vcores\x18\r \x01(\x03R\n" +
+	"usedVcores\x12%\n" +
+	"\x0epending_vcores\x18\x0e \x01(\x03R\rpendingVcores\x12'\n" +
+	"\x0freserved_vcores\x18\x0f \x01(\x03R\x0ereservedVcores\x12-\n" +
+	"\x12containers_running\x18\x10 \x01(\x03R\x11containersRunning\x12-\n" +
+	"\x12containers_pending\x18\x11 \x01(\x03R\x11containersPending\x12/\n" +
+	"\x13containers_reserved\x18\x12 \x01(\x03R\x12containersReserved\"\xcf\x01\n" +
+	"\x0fQueueRightsList\x12<\n" +
+	"\x06queues\x18\x01 \x03(\v2$.heddle.hadoop.QueueRightsList.QueueR\x06queues\x1aY\n" +
+	"\x05Queue\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
+	"\x06rights\x18\x02 \x03(\x0e2$.heddle.hadoop.QueueRightsList.RightR\x06rights\"#\n" +
+	"\x05Right\x12\n" +
+	"\n" +
+	"\x06SUBMIT\x10\x01\x12\x0e\n" +
+	"\n" +
+	"ADMINISTER\x10\x02\"E\n" +
+	"\x10ResourceTypeList\x121\n" +
+	"\x05types\x18\x01 \x03(\v2\x1b.heddle.hadoop.ResourceTypeR\x05types\"\x94\x01\n" +
+	"\tLabelList\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\x126\n" +
+	"\x06labels\x18\x02 \x03(\v2\x1e.heddle.hadoop.LabelList.LabelR\x06labels\x1a9\n" +
+	"\x05Label\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
+	"\texclusive\x18\x02 \x01(\bR\texclusive\"\x97\x01\n" +
+	"\fLabelsByNode\x12;\n" +
+	"\aentries\x18\x01 \x03(\v2!.heddle.hadoop.LabelsByNode.EntryR\aentries\x1aJ\n" +
+	"\x05Entry\x12)\n" +
+	"\x04node\x18\x01 \x01(\v2\x15.heddle.hadoop.NodeIdR\x04node\x12\x16\n" +
+	"\x06labels\x18\x02 \x03(\tR\x06labels\"'\n" +
+	"\rLabelsRequest\x12\x16\n" +
+	"\x06labels\x18\x01 \x03(\tR\x06labels\"\x97\x01\n" +
+	"\fNodesByLabel\x12;\n" +
+	"\aentries\x18\x01 \x03(\v2!.heddle.hadoop.NodesByLabel.EntryR\aentries\x1aJ\n" +
+	"\x05Entry\x12\x14\n" +
+	"\x05label\x18\x01 \x01(\tR\x05label\x12+\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x15.heddle.hadoop.NodeIdR\x05nodesB(Z\x1fheddle/internal/hadoop/hadooppb\x92\x03\x04\x10\x02\x18\x02b\beditionsp\xe8\a"
 
 var (
 	file_hadoop_client_proto_rawDescOnce sync.Once
@@ -2852,8 +3717,8 @@ func file_hadoop_client_proto_rawDescGZIP() []byte {
 	return file_hadoop_client_proto_rawDescData
 }
 
-var file_hadoop_client_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_hadoop_client_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_hadoop_client_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_hadoop_client_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_hadoop_client_proto_goTypes = []any{
 	(ListAppsRequest_Scope)(0),     // 0: heddle.hadoop.ListAppsRequest.Scope
 	(AppReport_State)(0),           // 1: heddle.hadoop.AppReport.State
@@ -2861,117 +3726,143 @@ var file_hadoop_client_proto_goTypes = []any{
 	(AppReport_Timeout_Kind)(0),    // 3: heddle.hadoop.AppReport.Timeout.Kind
 	(AttemptReport_State)(0),       // 4: heddle.hadoop.AttemptReport.State
 	(QueueReport_State)(0),         // 5: heddle.hadoop.QueueReport.State
-	(*NewAppResponse)(nil),         // 6: heddle.hadoop.NewAppResponse
-	(*SubmitRequest)(nil),          // 7: heddle.hadoop.SubmitRequest
-	(*Submission)(nil),             // 8: heddle.hadoop.Submission
-	(*AppRequest)(nil),             // 9: heddle.hadoop.AppRequest
-	(*AppResponse)(nil),            // 10: heddle.hadoop.AppResponse
-	(*ListAppsRequest)(nil),        // 11: heddle.hadoop.ListAppsRequest
-	(*AppList)(nil),                // 12: heddle.hadoop.AppList
-	(*AppReport)(nil),              // 13: heddle.hadoop.AppReport
-	(*KillRequest)(nil),            // 14: heddle.hadoop.KillRequest
-	(*KillResponse)(nil),           // 15: heddle.hadoop.KillResponse
-	(*MoveRequest)(nil),            // 16: heddle.hadoop.MoveRequest
-	(*PriorityRequest)(nil),        // 17: heddle.hadoop.PriorityRequest
-	(*PriorityResponse)(nil),       // 18: heddle.hadoop.PriorityResponse
-	(*AttemptRequest)(nil),         // 19: heddle.hadoop.AttemptRequest
-	(*AttemptResponse)(nil),        // 20: heddle.hadoop.AttemptResponse
-	(*AttemptList)(nil),            // 21: heddle.hadoop.AttemptList
-	(*AttemptReport)(nil),          // 22: heddle.hadoop.AttemptReport
-	(*ContainerRequest)(nil),       // 23: heddle.hadoop.ContainerRequest
-	(*ContainerResponse)(nil),      // 24: heddle.hadoop.ContainerResponse
-	(*ContainerList)(nil),          // 25: heddle.hadoop.ContainerList
-	(*ContainerReport)(nil),        // 26: heddle.hadoop.ContainerReport
-	(*ListNodesRequest)(nil),       // 27: heddle.hadoop.ListNodesRequest
-	(*NodeList)(nil),               // 28: heddle.hadoop.NodeList
-	(*MetricsResponse)(nil),        // 29: heddle.hadoop.MetricsResponse
-	(*QueueRequest)(nil),           // 30: heddle.hadoop.QueueRequest
-	(*QueueResponse)(nil),          // 31: heddle.hadoop.QueueResponse
-	(*QueueReport)(nil),            // 32: heddle.hadoop.QueueReport
-	(*Submission_Timeout)(nil),     // 33: heddle.hadoop.Submission.Timeout
-	(*AppReport_Usage)(nil),        // 34: heddle.hadoop.AppReport.Usage
-	(*AppReport_Timeout)(nil),      // 35: heddle.hadoop.AppReport.Timeout
-	(*AppReport_TimeoutEntry)(nil), // 36: heddle.hadoop.AppReport.TimeoutEntry
-	nil,                            // 37: heddle.hadoop.AppReport.Usage.ResourceSecondsEntry
-	(*MetricsResponse_Nodes)(nil),  // 38: heddle.hadoop.MetricsResponse.Nodes
-	(*AppId)(nil),                  // 39: heddle.hadoop.AppId
-	(*Resource)(nil),               // 40: heddle.hadoop.Resource
-	(*Priority)(nil),               // 41: heddle.hadoop.Priority
-	(*LaunchContext)(nil),          // 42: heddle.hadoop.LaunchContext
-	(*Empty)(nil),                  // 43: heddle.hadoop.Empty
-	(*ResourceRequest)(nil),        // 44: heddle.hadoop.ResourceRequest
-	(FinalStatus)(0),               // 45: heddle.hadoop.FinalStatus
-	(*AttemptId)(nil),              // 46: heddle.hadoop.AttemptId
-	(*Token)(nil),                  // 47: heddle.hadoop.Token
-	(*ContainerId)(nil),            // 48: heddle.hadoop.ContainerId
-	(*NodeId)(nil),                 // 49: heddle.hadoop.NodeId
-	(ContainerState)(0),            // 50: heddle.hadoop.ContainerState
-	(NodeReport_State)(0),          // 51: heddle.hadoop.NodeReport.State
-	(*NodeReport)(nil),             // 52: heddle.hadoop.NodeReport
+	(QueueRightsList_Right)(0),     // 6: heddle.hadoop.QueueRightsList.Right
+	(*NewAppResponse)(nil),         // 7: heddle.hadoop.NewAppResponse
+	(*SubmitRequest)(nil),          // 8: heddle.hadoop.SubmitRequest
+	(*Submission)(nil),             // 9: heddle.hadoop.Submission
+	(*AppRequest)(nil),             // 10: heddle.hadoop.AppRequest
+	(*AppResponse)(nil),            // 11: heddle.hadoop.AppResponse
+	(*ListAppsRequest)(nil),        // 12: heddle.hadoop.ListAppsRequest
+	(*AppList)(nil),                // 13: heddle.hadoop.AppList
+	(*AppReport)(nil),              // 14: heddle.hadoop.AppReport
+	(*KillRequest)(nil),            // 15: heddle.hadoop.KillRequest
+	(*KillResponse)(nil),           // 16: heddle.hadoop.KillResponse
+	(*MoveRequest)(nil),            // 17: heddle.hadoop.MoveRequest
+	(*PriorityRequest)(nil),        // 18: heddle.hadoop.PriorityRequest
+	(*PriorityResponse)(nil),       // 19: heddle.hadoop.PriorityResponse
+	(*AttemptRequest)(nil),         // 20: heddle.hadoop.AttemptRequest
+	(*AttemptResponse)(nil),        // 21: heddle.hadoop.AttemptResponse
+	(*AttemptList)(nil),            // 22: heddle.hadoop.AttemptList
+	(*AttemptReport)(nil),          // 23: heddle.hadoop.AttemptReport
+	(*ContainerRequest)(nil),       // 24: heddle.hadoop.ContainerRequest
+	(*ContainerResponse)(nil),      // 25: heddle.hadoop.ContainerResponse
+	(*ContainerList)(nil),          // 26: heddle.hadoop.ContainerList
+	(*ContainerReport)(nil),        // 27: heddle.hadoop.ContainerReport
+	(*ListNodesRequest)(nil),       // 28: heddle.hadoop.ListNodesRequest
+	(*NodeList)(nil),               // 29: heddle.hadoop.NodeList
+	(*MetricsResponse)(nil),        // 30: heddle.hadoop.MetricsResponse
+	(*QueueRequest)(nil),           // 31: heddle.hadoop.QueueRequest
+	(*QueueResponse)(nil),          // 32: heddle.hadoop.QueueResponse
+	(*QueueReport)(nil),            // 33: heddle.hadoop.QueueReport
+	(*QueueStatistics)(nil),        // 34: heddle.hadoop.QueueStatistics
+	(*QueueRightsList)(nil),        // 35: heddle.hadoop.QueueRightsList
+	(*ResourceTypeList)(nil),       // 36: heddle.hadoop.ResourceTypeList
+	(*LabelList)(nil),              // 37: heddle.hadoop.LabelList
+	(*LabelsByNode)(nil),           // 38: heddle.hadoop.LabelsByNode
+	(*LabelsRequest)(nil),          // 39: heddle.hadoop.LabelsRequest
+	(*NodesByLabel)(nil),           // 40: heddle.hadoop.NodesByLabel
+	(*Submission_Timeout)(nil),     // 41: heddle.hadoop.Submission.Timeout
+	(*Submission_Logs)(nil),        // 42: heddle.hadoop.Submission.Logs
+	nil,                            // 43: heddle.hadoop.Submission.SchedulingPropertiesEntry
+	(*AppReport_Usage)(nil),        // 44: heddle.hadoop.AppReport.Usage
+	(*AppReport_Timeout)(nil),      // 45: heddle.hadoop.AppReport.Timeout
+	(*AppReport_TimeoutEntry)(nil), // 46: heddle.hadoop.AppReport.TimeoutEntry
+	nil,                            // 47: heddle.hadoop.AppReport.Usage.ResourceSecondsEntry
+	(*MetricsResponse_Nodes)(nil),  // 48: heddle.hadoop.MetricsResponse.Nodes
+	(*QueueRightsList_Queue)(nil),  // 49: heddle.hadoop.QueueRightsList.Queue
+	(*LabelList_Label)(nil),        // 50: heddle.hadoop.LabelList.Label
+	(*LabelsByNode_Entry)(nil),     // 51: heddle.hadoop.LabelsByNode.Entry
+	(*NodesByLabel_Entry)(nil),     // 52: heddle.hadoop.NodesByLabel.Entry
+	(*AppId)(nil),                  // 53: heddle.hadoop.AppId
+	(*Resource)(nil),               // 54: heddle.hadoop.Resource
+	(*Priority)(nil),               // 55: heddle.hadoop.Priority
+	(*LaunchContext)(nil),          // 56: heddle.hadoop.LaunchContext
+	(*Empty)(nil),                  // 57: heddle.hadoop.Empty
+	(*ResourceRequest)(nil),        // 58: heddle.hadoop.ResourceRequest
+	(FinalStatus)(0),               // 59: heddle.hadoop.FinalStatus
+	(*AttemptId)(nil),              // 60: heddle.hadoop.AttemptId
+	(*Token)(nil),                  // 61: heddle.hadoop.Token
+	(*ContainerId)(nil),            // 62: heddle.hadoop.ContainerId
+	(*NodeId)(nil),                 // 63: heddle.hadoop.NodeId
+	(ContainerState)(0),            // 64: heddle.hadoop.ContainerState
+	(NodeReport_State)(0),          // 65: heddle.hadoop.NodeReport.State
+	(*NodeReport)(nil),             // 66: heddle.hadoop.NodeReport
+	(*ResourceType)(nil),           // 67: heddle.hadoop.ResourceType
 }
 var file_hadoop_client_proto_depIdxs = []int32{
-	39, // 0: heddle.hadoop.NewAppResponse.app:type_name -> heddle.hadoop.AppId
-	40, // 1: heddle.hadoop.NewAppResponse.maximum:type_name -> heddle.hadoop.Resource
-	8,  // 2: heddle.hadoop.SubmitRequest.submission:type_name -> heddle.hadoop.Submission
-	39, // 3: heddle.hadoop.Submission.app:type_name -> heddle.hadoop.AppId
-	41, // 4: heddle.hadoop.Submission.priority:type_name -> heddle.hadoop.Priority
-	42, // 5: heddle.hadoop.Submission.master:type_name -> heddle.hadoop.LaunchContext
-	40, // 6: heddle.hadoop.Submission.master_size:type_name -> heddle.hadoop.Resource
-	43, // 7: heddle.hadoop.Submission.reservation:type_name -> heddle.hadoop.Empty
-	44, // 8: heddle.hadoop.Submission.master_asks:type_name -> heddle.hadoop.ResourceRequest
-	33, // 9: heddle.hadoop.Submission.timeouts:type_name -> heddle.hadoop.Submission.Timeout
-	39, // 10: heddle.hadoop.AppRequest.app:type_name -> heddle.hadoop.AppId
-	13, // 11: heddle.hadoop.AppResponse.report:type_name -> heddle.hadoop.AppReport
-	1,  // 12: heddle.hadoop.ListAppsRequest.states:type_name -> heddle.hadoop.AppReport.State
-	0,  // 13: heddle.hadoop.ListAppsRequest.scope:type_name -> heddle.hadoop.ListAppsRequest.Scope
-	13, // 14: heddle.hadoop.AppList.reports:type_name -> heddle.hadoop.AppReport
-	39, // 15: heddle.hadoop.AppReport.app:type_name -> heddle.hadoop.AppId
-	1,  // 16: heddle.hadoop.AppReport.state:type_name -> heddle.hadoop.AppReport.State
-	45, // 17: heddle.hadoop.AppReport.final_status:type_name -> heddle.hadoop.FinalStatus
-	34, // 18: heddle.hadoop.AppReport.usage:type_name -> heddle.hadoop.AppReport.Usage
-	46, // 19: heddle.hadoop.AppReport.attempt:type_name -> heddle.hadoop.AttemptId
-	47, // 20: heddle.hadoop.AppReport.master_token:type_name -> heddle.hadoop.Token
-	2,  // 21: heddle.hadoop.AppReport.log_state:type_name -> heddle.hadoop.AppReport.LogState
-	41, // 22: heddle.hadoop.AppReport.priority:type_name -> heddle.hadoop.Priority
-	36, // 23: heddle.hadoop.AppReport.timeouts:type_name -> heddle.hadoop.AppReport.TimeoutEntry
-	39, // 24: heddle.hadoop.KillRequest.app:type_name -> heddle.hadoop.AppId
-	39, // 25: heddle.hadoop.MoveRequest.app:type_name -> heddle.hadoop.AppId
-	39, // 26: heddle.hadoop.PriorityRequest.app:type_name -> heddle.hadoop.AppId
-	41, // 27: heddle.hadoop.PriorityRequest.priority:type_name -> heddle.hadoop.Priority
-	41, // 28: heddle.hadoop.PriorityResponse.priority:type_name -> heddle.hadoop.Priority
-	46, // 29: heddle.hadoop.AttemptRequest.attempt:type_name -> heddle.hadoop.AttemptId
-	22, // 30: heddle.hadoop.AttemptResponse.report:type_name -> heddle.hadoop.AttemptReport
-	22, // 31: heddle.hadoop.AttemptList.reports:type_name -> heddle.hadoop.AttemptReport
-	46, // 32: heddle.hadoop.AttemptReport.attempt:type_name -> heddle.hadoop.AttemptId
-	4,  // 33: heddle.hadoop.AttemptReport.state:type_name -> heddle.hadoop.AttemptReport.State
-	48, // 34: heddle.hadoop.AttemptReport.container:type_name -> heddle.hadoop.ContainerId
-	48, // 35: heddle.hadoop.ContainerRequest.container:type_name -> heddle.hadoop.ContainerId
-	26, // 36: heddle.hadoop.ContainerResponse.report:type_name -> heddle.hadoop.ContainerReport
-	26, // 37: heddle.hadoop.ContainerList.reports:type_name -> heddle.hadoop.ContainerReport
-	48, // 38: heddle.hadoop.ContainerReport.container:type_name -> heddle.hadoop.ContainerId
-	40, // 39: heddle.hadoop.ContainerReport.size:type_name -> heddle.hadoop.Resource
-	49, // 40: heddle.hadoop.ContainerReport.node:type_name -> heddle.hadoop.NodeId
-	41, // 41: heddle.hadoop.ContainerReport.priority:type_name -> heddle.hadoop.Priority
-	50, // 42: heddle.hadoop.ContainerReport.state:type_name -> heddle.hadoop.ContainerState
-	51, // 43: heddle.hadoop.ListNodesRequest.states:type_name -> heddle.hadoop.NodeReport.State
-	52, // 44: heddle.hadoop.NodeList.reports:type_name -> heddle.hadoop.NodeReport
-	38, // 45: heddle.hadoop.MetricsResponse.nodes:type_name -> heddle.hadoop.MetricsResponse.Nodes
-	32, // 46: heddle.hadoop.QueueResponse.report:type_name -> heddle.hadoop.QueueReport
-	5,  // 47: heddle.hadoop.QueueReport.state:type_name -> heddle.hadoop.QueueReport.State
-	32, // 48: heddle.hadoop.QueueReport.children:type_name -> heddle.hadoop.QueueReport
-	13, // 49: heddle.hadoop.QueueReport.apps:type_name -> heddle.hadoop.AppReport
-	40, // 50: heddle.hadoop.AppReport.Usage.used:type_name -> heddle.hadoop.Resource
-	40, // 51: heddle.hadoop.AppReport.Usage.reserved:type_name -> heddle.hadoop.Resource
-	40, // 52: heddle.hadoop.AppReport.Usage.needed:type_name -> heddle.hadoop.Resource
-	37, // 53: heddle.hadoop.AppReport.Usage.resource_seconds:type_name -> heddle.hadoop.AppReport.Usage.ResourceSecondsEntry
-	3,  // 54: heddle.hadoop.AppReport.Timeout.kind:type_name -> heddle.hadoop.AppReport.Timeout.Kind
-	3,  // 55: heddle.hadoop.AppReport.TimeoutEntry.kind:type_name -> heddle.hadoop.AppReport.Timeout.Kind
-	35, // 56: heddle.hadoop.AppReport.TimeoutEntry.timeout:type_name -> heddle.hadoop.AppReport.Timeout
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	53, // 0: heddle.hadoop.NewAppResponse.app:type_name -> heddle.hadoop.AppId
+	54, // 1: heddle.hadoop.NewAppResponse.maximum:type_name -> heddle.hadoop.Resource
+	9,  // 2: heddle.hadoop.SubmitRequest.submission:type_name -> heddle.hadoop.Submission
+	53, // 3: heddle.hadoop.Submission.app:type_name -> heddle.hadoop.AppId
+	55, // 4: heddle.hadoop.Submission.priority:type_name -> heddle.hadoop.Priority
+	56, // 5: heddle.hadoop.Submission.master:type_name -> heddle.hadoop.LaunchContext
+	54, // 6: heddle.hadoop.Submission.master_size:type_name -> heddle.hadoop.Resource
+	42, // 7: heddle.hadoop.Submission.logs:type_name -> heddle.hadoop.Submission.Logs
+	57, // 8: heddle.hadoop.Submission.reservation:type_name -> heddle.hadoop.Empty
+	58, // 9: heddle.hadoop.Submission.master_asks:type_name -> heddle.hadoop.ResourceRequest
+	41, // 10: heddle.hadoop.Submission.timeouts:type_name -> heddle.hadoop.Submission.Timeout
+	43, // 11: heddle.hadoop.Submission.scheduling_properties:type_name -> heddle.hadoop.Submission.SchedulingPropertiesEntry
+	53, // 12: heddle.hadoop.AppRequest.app:type_name -> heddle.hadoop.AppId
+	14, // 13: heddle.hadoop.AppResponse.report:type_name -> heddle.hadoop.AppReport
+	1,  // 14: heddle.hadoop.ListAppsRequest.states:type_name -> heddle.hadoop.AppReport.State
+	0,  // 15: heddle.hadoop.ListAppsRequest.scope:type_name -> heddle.hadoop.ListAppsRequest.Scope
+	14, // 16: heddle.hadoop.AppList.reports:type_name -> heddle.hadoop.AppReport
+	53, // 17: heddle.hadoop.AppReport.app:type_name -> heddle.hadoop.AppId
+	1,  // 18: heddle.hadoop.AppReport.state:type_name -> heddle.hadoop.AppReport.State
+	59, // 19: heddle.hadoop.AppReport.final_status:type_name -> heddle.hadoop.FinalStatus
+	44, // 20: heddle.hadoop.AppReport.usage:type_name -> heddle.hadoop.AppReport.Usage
+	60, // 21: heddle.hadoop.AppReport.attempt:type_name -> heddle.hadoop.AttemptId
+	61, // 22: heddle.hadoop.AppReport.master_token:type_name -> heddle.hadoop.Token
+	2,  // 23: heddle.hadoop.AppReport.log_state:type_name -> heddle.hadoop.AppReport.LogState
+	55, // 24: heddle.hadoop.AppReport.priority:type_name -> heddle.hadoop.Priority
+	46, // 25: heddle.hadoop.AppReport.timeouts:type_name -> heddle.hadoop.AppReport.TimeoutEntry
+	53, // 26: heddle.hadoop.KillRequest.app:type_name -> heddle.hadoop.AppId
+	53, // 27: heddle.hadoop.MoveRequest.app:type_name -> heddle.hadoop.AppId
+	53, // 28: heddle.hadoop.PriorityRequest.app:type_name -> heddle.hadoop.AppId
+	55, // 29: heddle.hadoop.PriorityRequest.priority:type_name -> heddle.hadoop.Priority
+	55, // 30: heddle.hadoop.PriorityResponse.priority:type_name -> heddle.hadoop.Priority
+	60, // 31: heddle.hadoop.AttemptRequest.attempt:type_name -> heddle.hadoop.AttemptId
+	23, // 32: heddle.hadoop.AttemptResponse.report:type_name -> heddle.hadoop.AttemptReport
+	23, // 33: heddle.hadoop.AttemptList.reports:type_name -> heddle.hadoop.AttemptReport
+	60, // 34: heddle.hadoop.AttemptReport.attempt:type_name -> heddle.hadoop.AttemptId
+	4,  // 35: heddle.hadoop.AttemptReport.state:type_name -> heddle.hadoop.AttemptReport.State
+	62, // 36: heddle.hadoop.AttemptReport.container:type_name -> heddle.hadoop.ContainerId
+	62, // 37: heddle.hadoop.ContainerRequest.container:type_name -> heddle.hadoop.ContainerId
+	27, // 38: heddle.hadoop.ContainerResponse.report:type_name -> heddle.hadoop.ContainerReport
+	27, // 39: heddle.hadoop.ContainerList.reports:type_name -> heddle.hadoop.ContainerReport
+	62, // 40: heddle.hadoop.ContainerReport.container:type_name -> heddle.hadoop.ContainerId
+	54, // 41: heddle.hadoop.ContainerReport.size:type_name -> heddle.hadoop.Resource
+	63, // 42: heddle.hadoop.ContainerReport.node:type_name -> heddle.hadoop.NodeId
+	55, // 43: heddle.hadoop.ContainerReport.priority:type_name -> heddle.hadoop.Priority
+	64, // 44: heddle.hadoop.ContainerReport.state:type_name -> heddle.hadoop.ContainerState
+	65, // 45: heddle.hadoop.ListNodesRequest.states:type_name -> heddle.hadoop.NodeReport.State
+	66, // 46: heddle.hadoop.NodeList.reports:type_name -> heddle.hadoop.NodeReport
+	48, // 47: heddle.hadoop.MetricsResponse.nodes:type_name -> heddle.hadoop.MetricsResponse.Nodes
+	33, // 48: heddle.hadoop.QueueResponse.report:type_name -> heddle.hadoop.QueueReport
+	5,  // 49: heddle.hadoop.QueueReport.state:type_name -> heddle.hadoop.QueueReport.State
+	33, // 50: heddle.hadoop.QueueReport.children:type_name -> heddle.hadoop.QueueReport
+	14, // 51: heddle.hadoop.QueueReport.apps:type_name -> heddle.hadoop.AppReport
+	34, // 52: heddle.hadoop.QueueReport.statistics:type_name -> heddle.hadoop.QueueStatistics
+	49, // 53: heddle.hadoop.QueueRightsList.queues:type_name -> heddle.hadoop.QueueRightsList.Queue
+	67, // 54: heddle.hadoop.ResourceTypeList.types:type_name -> heddle.hadoop.ResourceType
+	50, // 55: heddle.hadoop.LabelList.labels:type_name -> heddle.hadoop.LabelList.Label
+	51, // 56: heddle.hadoop.LabelsByNode.entries:type_name -> heddle.hadoop.LabelsByNode.Entry
+	52, // 57: heddle.hadoop.NodesByLabel.entries:type_name -> heddle.hadoop.NodesByLabel.Entry
+	54, // 58: heddle.hadoop.AppReport.Usage.used:type_name -> heddle.hadoop.Resource
+	54, // 59: heddle.hadoop.AppReport.Usage.reserved:type_name -> heddle.hadoop.Resource
+	54, // 60: heddle.hadoop.AppReport.Usage.needed:type_name -> heddle.hadoop.Resource
+	47, // 61: heddle.hadoop.AppReport.Usage.resource_seconds:type_name -> heddle.hadoop.AppReport.Usage.ResourceSecondsEntry
+	3,  // 62: heddle.hadoop.AppReport.Timeout.kind:type_name -> heddle.hadoop.AppReport.Timeout.Kind
+	3,  // 63: heddle.hadoop.AppReport.TimeoutEntry.kind:type_name -> heddle.hadoop.AppReport.Timeout.Kind
+	45, // 64: heddle.hadoop.AppReport.TimeoutEntry.timeout:type_name -> heddle.hadoop.AppReport.Timeout
+	6,  // 65: heddle.hadoop.QueueRightsList.Queue.rights:type_name -> heddle.hadoop.QueueRightsList.Right
+	63, // 66: heddle.hadoop.LabelsByNode.Entry.node:type_name -> heddle.hadoop.NodeId
+	63, // 67: heddle.hadoop.NodesByLabel.Entry.nodes:type_name -> heddle.hadoop.NodeId
+	68, // [68:68] is the sub-list for method output_type
+	68, // [68:68] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_hadoop_client_proto_init() }
@@ -2985,8 +3876,8 @@ func file_hadoop_client_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hadoop_client_proto_rawDesc), len(file_hadoop_client_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   33,
+			NumEnums:      7,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

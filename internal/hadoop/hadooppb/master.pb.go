@@ -146,6 +146,7 @@ type RegisterResponse struct {
 	Queue          *string                      `protobuf:"bytes,5,opt,name=queue" json:"queue,omitempty"`
 	NodeTokens     []*NodeToken                 `protobuf:"bytes,6,rep,name=node_tokens,json=nodeTokens" json:"node_tokens,omitempty"`
 	Scheduled      []RegisterResponse_Scheduled `protobuf:"varint,7,rep,name=scheduled,enum=heddle.hadoop.RegisterResponse_Scheduled" json:"scheduled,omitempty"`
+	ResourceTypes  []*ResourceType              `protobuf:"bytes,9,rep,name=resource_types,json=resourceTypes" json:"resource_types,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -222,6 +223,13 @@ func (x *RegisterResponse) GetScheduled() []RegisterResponse_Scheduled {
 	return nil
 }
 
+func (x *RegisterResponse) GetResourceTypes() []*ResourceType {
+	if x != nil {
+		return x.ResourceTypes
+	}
+	return nil
+}
+
 type AllocateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only the rows that changed.
@@ -232,6 +240,7 @@ type AllocateRequest struct {
 	Progress           *float32                   `protobuf:"fixed32,5,opt,name=progress" json:"progress,omitempty"`
 	Resizes            []*Empty                   `protobuf:"bytes,7,rep,name=resizes" json:"resizes,omitempty"`
 	SchedulingRequests []*Empty                   `protobuf:"bytes,10,rep,name=scheduling_requests,json=schedulingRequests" json:"scheduling_requests,omitempty"`
+	TrackingUrl        *string                    `protobuf:"bytes,11,opt,name=tracking_url,json=trackingUrl" json:"tracking_url,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -313,6 +322,13 @@ func (x *AllocateRequest) GetSchedulingRequests() []*Empty {
 		return x.SchedulingRequests
 	}
 	return nil
+}
+
+func (x *AllocateRequest) GetTrackingUrl() string {
+	if x != nil && x.TrackingUrl != nil {
+		return *x.TrackingUrl
+	}
+	return ""
 }
 
 type AllocateResponse struct {
@@ -865,7 +881,7 @@ const file_hadoop_master_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x19\n" +
 	"\brpc_port\x18\x02 \x01(\x05R\arpcPort\x12!\n" +
 	"\ftracking_url\x18\x03 \x01(\tR\vtrackingUrl\x12I\n" +
-	"\x15placement_constraints\x18\x04 \x03(\v2\x14.heddle.hadoop.EmptyR\x14placementConstraints\"\xe3\x02\n" +
+	"\x15placement_constraints\x18\x04 \x03(\v2\x14.heddle.hadoop.EmptyR\x14placementConstraints\"\xa7\x03\n" +
 	"\x10RegisterResponse\x121\n" +
 	"\amaximum\x18\x01 \x01(\v2\x17.heddle.hadoop.ResourceR\amaximum\x12(\n" +
 	"\x10client_token_key\x18\x02 \x01(\fR\x0eclientTokenKey\x126\n" +
@@ -873,11 +889,12 @@ const file_hadoop_master_proto_rawDesc = "" +
 	"\x05queue\x18\x05 \x01(\tR\x05queue\x129\n" +
 	"\vnode_tokens\x18\x06 \x03(\v2\x18.heddle.hadoop.NodeTokenR\n" +
 	"nodeTokens\x12G\n" +
-	"\tscheduled\x18\a \x03(\x0e2).heddle.hadoop.RegisterResponse.ScheduledR\tscheduled\" \n" +
+	"\tscheduled\x18\a \x03(\x0e2).heddle.hadoop.RegisterResponse.ScheduledR\tscheduled\x12B\n" +
+	"\x0eresource_types\x18\t \x03(\v2\x1b.heddle.hadoop.ResourceTypeR\rresourceTypes\" \n" +
 	"\tScheduled\x12\n" +
 	"\n" +
 	"\x06MEMORY\x10\x00\x12\a\n" +
-	"\x03CPU\x10\x01\"\xb0\x03\n" +
+	"\x03CPU\x10\x01\"\xd3\x03\n" +
 	"\x0fAllocateRequest\x122\n" +
 	"\x04asks\x18\x01 \x03(\v2\x1e.heddle.hadoop.ResourceRequestR\x04asks\x126\n" +
 	"\breleases\x18\x02 \x03(\v2\x1a.heddle.hadoop.ContainerIdR\breleases\x12F\n" +
@@ -887,7 +904,8 @@ const file_hadoop_master_proto_rawDesc = "" +
 	"\bprogress\x18\x05 \x01(\x02R\bprogress\x12.\n" +
 	"\aresizes\x18\a \x03(\v2\x14.heddle.hadoop.EmptyR\aresizes\x12E\n" +
 	"\x13scheduling_requests\x18\n" +
-	" \x03(\v2\x14.heddle.hadoop.EmptyR\x12schedulingRequests\x1a5\n" +
+	" \x03(\v2\x14.heddle.hadoop.EmptyR\x12schedulingRequests\x12!\n" +
+	"\ftracking_url\x18\v \x01(\tR\vtrackingUrl\x1a5\n" +
 	"\tBlacklist\x12\x10\n" +
 	"\x03add\x18\x01 \x03(\tR\x03add\x12\x16\n" +
 	"\x06remove\x18\x02 \x03(\tR\x06remove\"\xea\x03\n" +
@@ -961,14 +979,15 @@ var file_hadoop_master_proto_goTypes = []any{
 	(*Preemption_Contract)(nil),       // 12: heddle.hadoop.Preemption.Contract
 	(*Empty)(nil),                     // 13: heddle.hadoop.Empty
 	(*Resource)(nil),                  // 14: heddle.hadoop.Resource
-	(*ResourceRequest)(nil),           // 15: heddle.hadoop.ResourceRequest
-	(*ContainerId)(nil),               // 16: heddle.hadoop.ContainerId
-	(*ContainerStatus)(nil),           // 17: heddle.hadoop.ContainerStatus
-	(*NodeReport)(nil),                // 18: heddle.hadoop.NodeReport
-	(*Priority)(nil),                  // 19: heddle.hadoop.Priority
-	(*NodeId)(nil),                    // 20: heddle.hadoop.NodeId
-	(*Token)(nil),                     // 21: heddle.hadoop.Token
-	(FinalStatus)(0),                  // 22: heddle.hadoop.FinalStatus
+	(*ResourceType)(nil),              // 15: heddle.hadoop.ResourceType
+	(*ResourceRequest)(nil),           // 16: heddle.hadoop.ResourceRequest
+	(*ContainerId)(nil),               // 17: heddle.hadoop.ContainerId
+	(*ContainerStatus)(nil),           // 18: heddle.hadoop.ContainerStatus
+	(*NodeReport)(nil),                // 19: heddle.hadoop.NodeReport
+	(*Priority)(nil),                  // 20: heddle.hadoop.Priority
+	(*NodeId)(nil),                    // 21: heddle.hadoop.NodeId
+	(*Token)(nil),                     // 22: heddle.hadoop.Token
+	(FinalStatus)(0),                  // 23: heddle.hadoop.FinalStatus
 }
 var file_hadoop_master_proto_depIdxs = []int32{
 	13, // 0: heddle.hadoop.RegisterRequest.placement_constraints:type_name -> heddle.hadoop.Empty
@@ -976,34 +995,35 @@ var file_hadoop_master_proto_depIdxs = []int32{
 	6,  // 2: heddle.hadoop.RegisterResponse.inherited:type_name -> heddle.hadoop.Container
 	7,  // 3: heddle.hadoop.RegisterResponse.node_tokens:type_name -> heddle.hadoop.NodeToken
 	0,  // 4: heddle.hadoop.RegisterResponse.scheduled:type_name -> heddle.hadoop.RegisterResponse.Scheduled
-	15, // 5: heddle.hadoop.AllocateRequest.asks:type_name -> heddle.hadoop.ResourceRequest
-	16, // 6: heddle.hadoop.AllocateRequest.releases:type_name -> heddle.hadoop.ContainerId
-	10, // 7: heddle.hadoop.AllocateRequest.blacklist:type_name -> heddle.hadoop.AllocateRequest.Blacklist
-	13, // 8: heddle.hadoop.AllocateRequest.resizes:type_name -> heddle.hadoop.Empty
-	13, // 9: heddle.hadoop.AllocateRequest.scheduling_requests:type_name -> heddle.hadoop.Empty
-	6,  // 10: heddle.hadoop.AllocateResponse.granted:type_name -> heddle.hadoop.Container
-	17, // 11: heddle.hadoop.AllocateResponse.completed:type_name -> heddle.hadoop.ContainerStatus
-	14, // 12: heddle.hadoop.AllocateResponse.headroom:type_name -> heddle.hadoop.Resource
-	18, // 13: heddle.hadoop.AllocateResponse.updated_nodes:type_name -> heddle.hadoop.NodeReport
-	5,  // 14: heddle.hadoop.AllocateResponse.preemption:type_name -> heddle.hadoop.Preemption
-	7,  // 15: heddle.hadoop.AllocateResponse.node_tokens:type_name -> heddle.hadoop.NodeToken
-	19, // 16: heddle.hadoop.AllocateResponse.priority:type_name -> heddle.hadoop.Priority
-	12, // 17: heddle.hadoop.Preemption.strict:type_name -> heddle.hadoop.Preemption.Contract
-	16, // 18: heddle.hadoop.Container.id:type_name -> heddle.hadoop.ContainerId
-	20, // 19: heddle.hadoop.Container.node:type_name -> heddle.hadoop.NodeId
-	14, // 20: heddle.hadoop.Container.size:type_name -> heddle.hadoop.Resource
-	19, // 21: heddle.hadoop.Container.priority:type_name -> heddle.hadoop.Priority
-	21, // 22: heddle.hadoop.Container.token:type_name -> heddle.hadoop.Token
-	20, // 23: heddle.hadoop.NodeToken.node:type_name -> heddle.hadoop.NodeId
-	21, // 24: heddle.hadoop.NodeToken.token:type_name -> heddle.hadoop.Token
-	22, // 25: heddle.hadoop.FinishRequest.status:type_name -> heddle.hadoop.FinalStatus
-	16, // 26: heddle.hadoop.Preemption.Victim.id:type_name -> heddle.hadoop.ContainerId
-	11, // 27: heddle.hadoop.Preemption.Contract.victims:type_name -> heddle.hadoop.Preemption.Victim
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	15, // 5: heddle.hadoop.RegisterResponse.resource_types:type_name -> heddle.hadoop.ResourceType
+	16, // 6: heddle.hadoop.AllocateRequest.asks:type_name -> heddle.hadoop.ResourceRequest
+	17, // 7: heddle.hadoop.AllocateRequest.releases:type_name -> heddle.hadoop.ContainerId
+	10, // 8: heddle.hadoop.AllocateRequest.blacklist:type_name -> heddle.hadoop.AllocateRequest.Blacklist
+	13, // 9: heddle.hadoop.AllocateRequest.resizes:type_name -> heddle.hadoop.Empty
+	13, // 10: heddle.hadoop.AllocateRequest.scheduling_requests:type_name -> heddle.hadoop.Empty
+	6,  // 11: heddle.hadoop.AllocateResponse.granted:type_name -> heddle.hadoop.Container
+	18, // 12: heddle.hadoop.AllocateResponse.completed:type_name -> heddle.hadoop.ContainerStatus
+	14, // 13: heddle.hadoop.AllocateResponse.headroom:type_name -> heddle.hadoop.Resource
+	19, // 14: heddle.hadoop.AllocateResponse.updated_nodes:type_name -> heddle.hadoop.NodeReport
+	5,  // 15: heddle.hadoop.AllocateResponse.preemption:type_name -> heddle.hadoop.Preemption
+	7,  // 16: heddle.hadoop.AllocateResponse.node_tokens:type_name -> heddle.hadoop.NodeToken
+	20, // 17: heddle.hadoop.AllocateResponse.priority:type_name -> heddle.hadoop.Priority
+	12, // 18: heddle.hadoop.Preemption.strict:type_name -> heddle.hadoop.Preemption.Contract
+	17, // 19: heddle.hadoop.Container.id:type_name -> heddle.hadoop.ContainerId
+	21, // 20: heddle.hadoop.Container.node:type_name -> heddle.hadoop.NodeId
+	14, // 21: heddle.hadoop.Container.size:type_name -> heddle.hadoop.Resource
+	20, // 22: heddle.hadoop.Container.priority:type_name -> heddle.hadoop.Priority
+	22, // 23: heddle.hadoop.Container.token:type_name -> heddle.hadoop.Token
+	21, // 24: heddle.hadoop.NodeToken.node:type_name -> heddle.hadoop.NodeId
+	22, // 25: heddle.hadoop.NodeToken.token:type_name -> heddle.hadoop.Token
+	23, // 26: heddle.hadoop.FinishRequest.status:type_name -> heddle.hadoop.FinalStatus
+	17, // 27: heddle.hadoop.Preemption.Victim.id:type_name -> heddle.hadoop.ContainerId
+	11, // 28: heddle.hadoop.Preemption.Contract.victims:type_name -> heddle.hadoop.Preemption.Victim
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_hadoop_master_proto_init() }

@@ -127,6 +127,52 @@ func (ContainerState) EnumDescriptor() ([]byte, []int) {
 	return file_hadoop_records_proto_rawDescGZIP(), []int{1}
 }
 
+type ResourceRequest_Execution_Type int32
+
+const (
+	ResourceRequest_Execution_GUARANTEED    ResourceRequest_Execution_Type = 1
+	ResourceRequest_Execution_OPPORTUNISTIC ResourceRequest_Execution_Type = 2
+)
+
+// Enum value maps for ResourceRequest_Execution_Type.
+var (
+	ResourceRequest_Execution_Type_name = map[int32]string{
+		1: "GUARANTEED",
+		2: "OPPORTUNISTIC",
+	}
+	ResourceRequest_Execution_Type_value = map[string]int32{
+		"GUARANTEED":    1,
+		"OPPORTUNISTIC": 2,
+	}
+)
+
+func (x ResourceRequest_Execution_Type) Enum() *ResourceRequest_Execution_Type {
+	p := new(ResourceRequest_Execution_Type)
+	*p = x
+	return p
+}
+
+func (x ResourceRequest_Execution_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ResourceRequest_Execution_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_hadoop_records_proto_enumTypes[2].Descriptor()
+}
+
+func (ResourceRequest_Execution_Type) Type() protoreflect.EnumType {
+	return &file_hadoop_records_proto_enumTypes[2]
+}
+
+func (x ResourceRequest_Execution_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ResourceRequest_Execution_Type.Descriptor instead.
+func (ResourceRequest_Execution_Type) EnumDescriptor() ([]byte, []int) {
+	return file_hadoop_records_proto_rawDescGZIP(), []int{8, 0, 0}
+}
+
 type NodeReport_State int32
 
 const (
@@ -172,11 +218,11 @@ func (x NodeReport_State) String() string {
 }
 
 func (NodeReport_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_hadoop_records_proto_enumTypes[2].Descriptor()
+	return file_hadoop_records_proto_enumTypes[3].Descriptor()
 }
 
 func (NodeReport_State) Type() protoreflect.EnumType {
-	return &file_hadoop_records_proto_enumTypes[2]
+	return &file_hadoop_records_proto_enumTypes[3]
 }
 
 func (x NodeReport_State) Number() protoreflect.EnumNumber {
@@ -185,7 +231,7 @@ func (x NodeReport_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeReport_State.Descriptor instead.
 func (NodeReport_State) EnumDescriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{9, 0}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{10, 0}
 }
 
 type LocalResource_Type int32
@@ -222,11 +268,11 @@ func (x LocalResource_Type) String() string {
 }
 
 func (LocalResource_Type) Descriptor() protoreflect.EnumDescriptor {
-	return file_hadoop_records_proto_enumTypes[3].Descriptor()
+	return file_hadoop_records_proto_enumTypes[4].Descriptor()
 }
 
 func (LocalResource_Type) Type() protoreflect.EnumType {
-	return &file_hadoop_records_proto_enumTypes[3]
+	return &file_hadoop_records_proto_enumTypes[4]
 }
 
 func (x LocalResource_Type) Number() protoreflect.EnumNumber {
@@ -235,7 +281,7 @@ func (x LocalResource_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LocalResource_Type.Descriptor instead.
 func (LocalResource_Type) EnumDescriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{11, 0}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{12, 0}
 }
 
 type Empty struct {
@@ -588,16 +634,78 @@ func (x *Resource) GetAmounts() []*Resource_Amount {
 	return nil
 }
 
+type ResourceType struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  *string                `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Units *string                `protobuf:"bytes,2,opt,name=units" json:"units,omitempty"`
+	// Always 0, for countable.
+	Type          *int32 `protobuf:"varint,3,opt,name=type" json:"type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResourceType) Reset() {
+	*x = ResourceType{}
+	mi := &file_hadoop_records_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResourceType) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResourceType) ProtoMessage() {}
+
+func (x *ResourceType) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_records_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResourceType.ProtoReflect.Descriptor instead.
+func (*ResourceType) Descriptor() ([]byte, []int) {
+	return file_hadoop_records_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ResourceType) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *ResourceType) GetUnits() string {
+	if x != nil && x.Units != nil {
+		return *x.Units
+	}
+	return ""
+}
+
+func (x *ResourceType) GetType() int32 {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return 0
+}
+
 // One row of an ask: for a host, for a rack, or for "*", which is the total.
 type ResourceRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Priority      *Priority              `protobuf:"bytes,1,opt,name=priority" json:"priority,omitempty"`
-	Place         *string                `protobuf:"bytes,2,opt,name=place" json:"place,omitempty"`
-	Size          *Resource              `protobuf:"bytes,3,opt,name=size" json:"size,omitempty"`
-	Count         *int32                 `protobuf:"varint,4,opt,name=count" json:"count,omitempty"`
-	RelaxLocality *bool                  `protobuf:"varint,5,opt,name=relax_locality,json=relaxLocality,def=1" json:"relax_locality,omitempty"`
-	Label         *string                `protobuf:"bytes,6,opt,name=label" json:"label,omitempty"`
-	RequestId     *int64                 `protobuf:"varint,8,opt,name=request_id,json=requestId,def=-1" json:"request_id,omitempty"`
+	state         protoimpl.MessageState     `protogen:"open.v1"`
+	Priority      *Priority                  `protobuf:"bytes,1,opt,name=priority" json:"priority,omitempty"`
+	Place         *string                    `protobuf:"bytes,2,opt,name=place" json:"place,omitempty"`
+	Size          *Resource                  `protobuf:"bytes,3,opt,name=size" json:"size,omitempty"`
+	Count         *int32                     `protobuf:"varint,4,opt,name=count" json:"count,omitempty"`
+	RelaxLocality *bool                      `protobuf:"varint,5,opt,name=relax_locality,json=relaxLocality,def=1" json:"relax_locality,omitempty"`
+	Label         *string                    `protobuf:"bytes,6,opt,name=label" json:"label,omitempty"`
+	Execution     *ResourceRequest_Execution `protobuf:"bytes,7,opt,name=execution" json:"execution,omitempty"`
+	RequestId     *int64                     `protobuf:"varint,8,opt,name=request_id,json=requestId,def=-1" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -610,7 +718,7 @@ const (
 
 func (x *ResourceRequest) Reset() {
 	*x = ResourceRequest{}
-	mi := &file_hadoop_records_proto_msgTypes[7]
+	mi := &file_hadoop_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +730,7 @@ func (x *ResourceRequest) String() string {
 func (*ResourceRequest) ProtoMessage() {}
 
 func (x *ResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[7]
+	mi := &file_hadoop_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +743,7 @@ func (x *ResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceRequest.ProtoReflect.Descriptor instead.
 func (*ResourceRequest) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{7}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ResourceRequest) GetPriority() *Priority {
@@ -680,6 +788,13 @@ func (x *ResourceRequest) GetLabel() string {
 	return ""
 }
 
+func (x *ResourceRequest) GetExecution() *ResourceRequest_Execution {
+	if x != nil {
+		return x.Execution
+	}
+	return nil
+}
+
 func (x *ResourceRequest) GetRequestId() int64 {
 	if x != nil && x.RequestId != nil {
 		return *x.RequestId
@@ -693,13 +808,14 @@ type ContainerStatus struct {
 	State         *ContainerState        `protobuf:"varint,2,opt,name=state,enum=heddle.hadoop.ContainerState" json:"state,omitempty"`
 	Diagnostics   *string                `protobuf:"bytes,3,opt,name=diagnostics" json:"diagnostics,omitempty"`
 	ExitCode      *int32                 `protobuf:"varint,4,opt,name=exit_code,json=exitCode" json:"exit_code,omitempty"`
+	Size          *Resource              `protobuf:"bytes,5,opt,name=size" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerStatus) Reset() {
 	*x = ContainerStatus{}
-	mi := &file_hadoop_records_proto_msgTypes[8]
+	mi := &file_hadoop_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +827,7 @@ func (x *ContainerStatus) String() string {
 func (*ContainerStatus) ProtoMessage() {}
 
 func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[8]
+	mi := &file_hadoop_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +840,7 @@ func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerStatus.ProtoReflect.Descriptor instead.
 func (*ContainerStatus) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{8}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ContainerStatus) GetId() *ContainerId {
@@ -755,6 +871,13 @@ func (x *ContainerStatus) GetExitCode() int32 {
 	return 0
 }
 
+func (x *ContainerStatus) GetSize() *Resource {
+	if x != nil {
+		return x.Size
+	}
+	return nil
+}
+
 type NodeReport struct {
 	state                 protoimpl.MessageState  `protogen:"open.v1"`
 	Id                    *NodeId                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
@@ -774,7 +897,7 @@ type NodeReport struct {
 
 func (x *NodeReport) Reset() {
 	*x = NodeReport{}
-	mi := &file_hadoop_records_proto_msgTypes[9]
+	mi := &file_hadoop_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +909,7 @@ func (x *NodeReport) String() string {
 func (*NodeReport) ProtoMessage() {}
 
 func (x *NodeReport) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[9]
+	mi := &file_hadoop_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +922,7 @@ func (x *NodeReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeReport.ProtoReflect.Descriptor instead.
 func (*NodeReport) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{9}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NodeReport) GetId() *NodeId {
@@ -888,14 +1011,15 @@ type LaunchContext struct {
 	ServiceData map[string][]byte `protobuf:"bytes,3,rep,name=service_data,json=serviceData" json:"service_data,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Env         map[string]string `protobuf:"bytes,4,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Pieces of shell text.
-	Command       []string `protobuf:"bytes,5,rep,name=command" json:"command,omitempty"`
+	Command       []string             `protobuf:"bytes,5,rep,name=command" json:"command,omitempty"`
+	Retry         *LaunchContext_Retry `protobuf:"bytes,7,opt,name=retry" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LaunchContext) Reset() {
 	*x = LaunchContext{}
-	mi := &file_hadoop_records_proto_msgTypes[10]
+	mi := &file_hadoop_records_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +1031,7 @@ func (x *LaunchContext) String() string {
 func (*LaunchContext) ProtoMessage() {}
 
 func (x *LaunchContext) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[10]
+	mi := &file_hadoop_records_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +1044,7 @@ func (x *LaunchContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaunchContext.ProtoReflect.Descriptor instead.
 func (*LaunchContext) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{10}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LaunchContext) GetFiles() map[string]*LocalResource {
@@ -958,6 +1082,13 @@ func (x *LaunchContext) GetCommand() []string {
 	return nil
 }
 
+func (x *LaunchContext) GetRetry() *LaunchContext_Retry {
+	if x != nil {
+		return x.Retry
+	}
+	return nil
+}
+
 type LocalResource struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Url           *LocalResource_Url     `protobuf:"bytes,1,opt,name=url" json:"url,omitempty"`
@@ -970,7 +1101,7 @@ type LocalResource struct {
 
 func (x *LocalResource) Reset() {
 	*x = LocalResource{}
-	mi := &file_hadoop_records_proto_msgTypes[11]
+	mi := &file_hadoop_records_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1113,7 @@ func (x *LocalResource) String() string {
 func (*LocalResource) ProtoMessage() {}
 
 func (x *LocalResource) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[11]
+	mi := &file_hadoop_records_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1126,7 @@ func (x *LocalResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalResource.ProtoReflect.Descriptor instead.
 func (*LocalResource) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{11}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LocalResource) GetUrl() *LocalResource_Url {
@@ -1038,7 +1169,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_hadoop_records_proto_msgTypes[12]
+	mi := &file_hadoop_records_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1181,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[12]
+	mi := &file_hadoop_records_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1194,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{12}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Token) GetIdentifier() []byte {
@@ -1105,7 +1236,7 @@ type Credentials struct {
 
 func (x *Credentials) Reset() {
 	*x = Credentials{}
-	mi := &file_hadoop_records_proto_msgTypes[13]
+	mi := &file_hadoop_records_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1248,7 @@ func (x *Credentials) String() string {
 func (*Credentials) ProtoMessage() {}
 
 func (x *Credentials) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[13]
+	mi := &file_hadoop_records_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1261,7 @@ func (x *Credentials) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credentials.ProtoReflect.Descriptor instead.
 func (*Credentials) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{13}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Credentials) GetTokens() []*Credentials_Entry {
@@ -1154,7 +1285,7 @@ type TokenIdentifier struct {
 	// A user's name, or an encoded AttemptId.
 	Holder []byte  `protobuf:"bytes,1,opt,name=holder" json:"holder,omitempty"`
 	Kind   *string `protobuf:"bytes,100,opt,name=kind" json:"kind,omitempty"`
-	// The ID of a user's token or of an attempt.
+	// The ID of a user's token, of an application or of an attempt.
 	Subject       *string `protobuf:"bytes,101,opt,name=subject" json:"subject,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1162,7 +1293,7 @@ type TokenIdentifier struct {
 
 func (x *TokenIdentifier) Reset() {
 	*x = TokenIdentifier{}
-	mi := &file_hadoop_records_proto_msgTypes[14]
+	mi := &file_hadoop_records_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1305,7 @@ func (x *TokenIdentifier) String() string {
 func (*TokenIdentifier) ProtoMessage() {}
 
 func (x *TokenIdentifier) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[14]
+	mi := &file_hadoop_records_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1318,7 @@ func (x *TokenIdentifier) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenIdentifier.ProtoReflect.Descriptor instead.
 func (*TokenIdentifier) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{14}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TokenIdentifier) GetHolder() []byte {
@@ -1211,23 +1342,25 @@ func (x *TokenIdentifier) GetSubject() string {
 	return ""
 }
 
-// Identifies a container token, for clients that decode it. Nodes do not read
+// Identifies a container token, for clients that decode it. Nodes do not trust
 // it: the token's password is Heddle's own signed token.
 type ContainerTokenIdentifier struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Container     *ContainerId           `protobuf:"bytes,1,opt,name=container" json:"container,omitempty"`
-	Node          *string                `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
-	User          *string                `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
-	Size          *Resource              `protobuf:"bytes,4,opt,name=size" json:"size,omitempty"`
-	Priority      *Priority              `protobuf:"bytes,8,opt,name=priority" json:"priority,omitempty"`
-	RequestId     *int64                 `protobuf:"varint,15,opt,name=request_id,json=requestId" json:"request_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Container *ContainerId           `protobuf:"bytes,1,opt,name=container" json:"container,omitempty"`
+	Node      *string                `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
+	User      *string                `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
+	Size      *Resource              `protobuf:"bytes,4,opt,name=size" json:"size,omitempty"`
+	Priority  *Priority              `protobuf:"bytes,8,opt,name=priority" json:"priority,omitempty"`
+	RequestId *int64                 `protobuf:"varint,15,opt,name=request_id,json=requestId" json:"request_id,omitempty"`
+	// The application's own client tokens, for the container's token file.
+	ClientTokens  []*Credentials_Entry `protobuf:"bytes,100,rep,name=client_tokens,json=clientTokens" json:"client_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerTokenIdentifier) Reset() {
 	*x = ContainerTokenIdentifier{}
-	mi := &file_hadoop_records_proto_msgTypes[15]
+	mi := &file_hadoop_records_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1372,7 @@ func (x *ContainerTokenIdentifier) String() string {
 func (*ContainerTokenIdentifier) ProtoMessage() {}
 
 func (x *ContainerTokenIdentifier) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[15]
+	mi := &file_hadoop_records_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1385,7 @@ func (x *ContainerTokenIdentifier) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerTokenIdentifier.ProtoReflect.Descriptor instead.
 func (*ContainerTokenIdentifier) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{15}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ContainerTokenIdentifier) GetContainer() *ContainerId {
@@ -1297,6 +1430,13 @@ func (x *ContainerTokenIdentifier) GetRequestId() int64 {
 	return 0
 }
 
+func (x *ContainerTokenIdentifier) GetClientTokens() []*Credentials_Entry {
+	if x != nil {
+		return x.ClientTokens
+	}
+	return nil
+}
+
 type Resource_Amount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  *string                `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -1310,7 +1450,7 @@ type Resource_Amount struct {
 
 func (x *Resource_Amount) Reset() {
 	*x = Resource_Amount{}
-	mi := &file_hadoop_records_proto_msgTypes[16]
+	mi := &file_hadoop_records_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1322,7 +1462,7 @@ func (x *Resource_Amount) String() string {
 func (*Resource_Amount) ProtoMessage() {}
 
 func (x *Resource_Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[16]
+	mi := &file_hadoop_records_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,6 +1506,59 @@ func (x *Resource_Amount) GetType() int32 {
 	return 0
 }
 
+type ResourceRequest_Execution struct {
+	state protoimpl.MessageState          `protogen:"open.v1"`
+	Type  *ResourceRequest_Execution_Type `protobuf:"varint,1,opt,name=type,enum=heddle.hadoop.ResourceRequest_Execution_Type" json:"type,omitempty"`
+	// Without it, the type is only a wish.
+	Enforced      *bool `protobuf:"varint,2,opt,name=enforced" json:"enforced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResourceRequest_Execution) Reset() {
+	*x = ResourceRequest_Execution{}
+	mi := &file_hadoop_records_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResourceRequest_Execution) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResourceRequest_Execution) ProtoMessage() {}
+
+func (x *ResourceRequest_Execution) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_records_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResourceRequest_Execution.ProtoReflect.Descriptor instead.
+func (*ResourceRequest_Execution) Descriptor() ([]byte, []int) {
+	return file_hadoop_records_proto_rawDescGZIP(), []int{8, 0}
+}
+
+func (x *ResourceRequest_Execution) GetType() ResourceRequest_Execution_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return ResourceRequest_Execution_GUARANTEED
+}
+
+func (x *ResourceRequest_Execution) GetEnforced() bool {
+	if x != nil && x.Enforced != nil {
+		return *x.Enforced
+	}
+	return false
+}
+
 type NodeReport_Utilization struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	MemoryMib     *int32                 `protobuf:"varint,1,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
@@ -1376,7 +1569,7 @@ type NodeReport_Utilization struct {
 
 func (x *NodeReport_Utilization) Reset() {
 	*x = NodeReport_Utilization{}
-	mi := &file_hadoop_records_proto_msgTypes[17]
+	mi := &file_hadoop_records_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1581,7 @@ func (x *NodeReport_Utilization) String() string {
 func (*NodeReport_Utilization) ProtoMessage() {}
 
 func (x *NodeReport_Utilization) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[17]
+	mi := &file_hadoop_records_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1594,7 @@ func (x *NodeReport_Utilization) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeReport_Utilization.ProtoReflect.Descriptor instead.
 func (*NodeReport_Utilization) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{9, 0}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *NodeReport_Utilization) GetMemoryMib() int32 {
@@ -1418,19 +1611,73 @@ func (x *NodeReport_Utilization) GetCores() float32 {
 	return 0
 }
 
+type LaunchContext_Retry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 0 is never.
+	Policy        *int32 `protobuf:"varint,1,opt,name=policy" json:"policy,omitempty"`
+	MaxRetries    *int32 `protobuf:"varint,3,opt,name=max_retries,json=maxRetries" json:"max_retries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LaunchContext_Retry) Reset() {
+	*x = LaunchContext_Retry{}
+	mi := &file_hadoop_records_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LaunchContext_Retry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LaunchContext_Retry) ProtoMessage() {}
+
+func (x *LaunchContext_Retry) ProtoReflect() protoreflect.Message {
+	mi := &file_hadoop_records_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LaunchContext_Retry.ProtoReflect.Descriptor instead.
+func (*LaunchContext_Retry) Descriptor() ([]byte, []int) {
+	return file_hadoop_records_proto_rawDescGZIP(), []int{11, 0}
+}
+
+func (x *LaunchContext_Retry) GetPolicy() int32 {
+	if x != nil && x.Policy != nil {
+		return *x.Policy
+	}
+	return 0
+}
+
+func (x *LaunchContext_Retry) GetMaxRetries() int32 {
+	if x != nil && x.MaxRetries != nil {
+		return *x.MaxRetries
+	}
+	return 0
+}
+
 type LocalResource_Url struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Scheme        *string                `protobuf:"bytes,1,opt,name=scheme" json:"scheme,omitempty"`
 	Host          *string                `protobuf:"bytes,2,opt,name=host" json:"host,omitempty"`
 	Port          *int32                 `protobuf:"varint,3,opt,name=port" json:"port,omitempty"`
 	Path          *string                `protobuf:"bytes,4,opt,name=path" json:"path,omitempty"`
+	UserInfo      *string                `protobuf:"bytes,5,opt,name=user_info,json=userInfo" json:"user_info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LocalResource_Url) Reset() {
 	*x = LocalResource_Url{}
-	mi := &file_hadoop_records_proto_msgTypes[21]
+	mi := &file_hadoop_records_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1689,7 @@ func (x *LocalResource_Url) String() string {
 func (*LocalResource_Url) ProtoMessage() {}
 
 func (x *LocalResource_Url) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[21]
+	mi := &file_hadoop_records_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1702,7 @@ func (x *LocalResource_Url) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalResource_Url.ProtoReflect.Descriptor instead.
 func (*LocalResource_Url) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{11, 0}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{12, 0}
 }
 
 func (x *LocalResource_Url) GetScheme() string {
@@ -1486,6 +1733,13 @@ func (x *LocalResource_Url) GetPath() string {
 	return ""
 }
 
+func (x *LocalResource_Url) GetUserInfo() string {
+	if x != nil && x.UserInfo != nil {
+		return *x.UserInfo
+	}
+	return ""
+}
+
 type Credentials_Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Alias         *string                `protobuf:"bytes,1,opt,name=alias" json:"alias,omitempty"`
@@ -1497,7 +1751,7 @@ type Credentials_Entry struct {
 
 func (x *Credentials_Entry) Reset() {
 	*x = Credentials_Entry{}
-	mi := &file_hadoop_records_proto_msgTypes[22]
+	mi := &file_hadoop_records_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1763,7 @@ func (x *Credentials_Entry) String() string {
 func (*Credentials_Entry) ProtoMessage() {}
 
 func (x *Credentials_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_hadoop_records_proto_msgTypes[22]
+	mi := &file_hadoop_records_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1776,7 @@ func (x *Credentials_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credentials_Entry.ProtoReflect.Descriptor instead.
 func (*Credentials_Entry) Descriptor() ([]byte, []int) {
-	return file_hadoop_records_proto_rawDescGZIP(), []int{13, 0}
+	return file_hadoop_records_proto_rawDescGZIP(), []int{14, 0}
 }
 
 func (x *Credentials_Entry) GetAlias() string {
@@ -1575,21 +1829,34 @@ const file_hadoop_records_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value\x12\x14\n" +
 	"\x05units\x18\x03 \x01(\tR\x05units\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\x05R\x04type\"\x85\x02\n" +
+	"\x04type\x18\x04 \x01(\x05R\x04type\"L\n" +
+	"\fResourceType\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05units\x18\x02 \x01(\tR\x05units\x12\x12\n" +
+	"\x04type\x18\x03 \x01(\x05R\x04type\"\xe5\x03\n" +
 	"\x0fResourceRequest\x123\n" +
 	"\bpriority\x18\x01 \x01(\v2\x17.heddle.hadoop.PriorityR\bpriority\x12\x14\n" +
 	"\x05place\x18\x02 \x01(\tR\x05place\x12+\n" +
 	"\x04size\x18\x03 \x01(\v2\x17.heddle.hadoop.ResourceR\x04size\x12\x14\n" +
 	"\x05count\x18\x04 \x01(\x05R\x05count\x12+\n" +
 	"\x0erelax_locality\x18\x05 \x01(\b:\x04trueR\rrelaxLocality\x12\x14\n" +
-	"\x05label\x18\x06 \x01(\tR\x05label\x12!\n" +
+	"\x05label\x18\x06 \x01(\tR\x05label\x12F\n" +
+	"\texecution\x18\a \x01(\v2(.heddle.hadoop.ResourceRequest.ExecutionR\texecution\x12!\n" +
 	"\n" +
-	"request_id\x18\b \x01(\x03:\x02-1R\trequestId\"\xb1\x01\n" +
+	"request_id\x18\b \x01(\x03:\x02-1R\trequestId\x1a\x95\x01\n" +
+	"\tExecution\x12A\n" +
+	"\x04type\x18\x01 \x01(\x0e2-.heddle.hadoop.ResourceRequest.Execution.TypeR\x04type\x12\x1a\n" +
+	"\benforced\x18\x02 \x01(\bR\benforced\")\n" +
+	"\x04Type\x12\x0e\n" +
+	"\n" +
+	"GUARANTEED\x10\x01\x12\x11\n" +
+	"\rOPPORTUNISTIC\x10\x02\"\xde\x01\n" +
 	"\x0fContainerStatus\x12*\n" +
 	"\x02id\x18\x01 \x01(\v2\x1a.heddle.hadoop.ContainerIdR\x02id\x123\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1d.heddle.hadoop.ContainerStateR\x05state\x12 \n" +
 	"\vdiagnostics\x18\x03 \x01(\tR\vdiagnostics\x12\x1b\n" +
-	"\texit_code\x18\x04 \x01(\x05R\bexitCode\"\xa4\x05\n" +
+	"\texit_code\x18\x04 \x01(\x05R\bexitCode\x12+\n" +
+	"\x04size\x18\x05 \x01(\v2\x17.heddle.hadoop.ResourceR\x04size\"\xa4\x05\n" +
 	"\n" +
 	"NodeReport\x12%\n" +
 	"\x02id\x18\x01 \x01(\v2\x15.heddle.hadoop.NodeIdR\x02id\x12!\n" +
@@ -1617,13 +1884,18 @@ const file_hadoop_records_proto_rawDesc = "" +
 	"\x0eDECOMMISSIONED\x10\x04\x12\b\n" +
 	"\x04LOST\x10\x05\x12\x13\n" +
 	"\x0fDECOMMISSIONING\x10\a\x12\f\n" +
-	"\bSHUTDOWN\x10\b\"\xe5\x03\n" +
+	"\bSHUTDOWN\x10\b\"\xe1\x04\n" +
 	"\rLaunchContext\x12=\n" +
 	"\x05files\x18\x01 \x03(\v2'.heddle.hadoop.LaunchContext.FilesEntryR\x05files\x12 \n" +
 	"\vcredentials\x18\x02 \x01(\fR\vcredentials\x12P\n" +
 	"\fservice_data\x18\x03 \x03(\v2-.heddle.hadoop.LaunchContext.ServiceDataEntryR\vserviceData\x127\n" +
 	"\x03env\x18\x04 \x03(\v2%.heddle.hadoop.LaunchContext.EnvEntryR\x03env\x12\x18\n" +
-	"\acommand\x18\x05 \x03(\tR\acommand\x1aV\n" +
+	"\acommand\x18\x05 \x03(\tR\acommand\x128\n" +
+	"\x05retry\x18\a \x01(\v2\".heddle.hadoop.LaunchContext.RetryR\x05retry\x1a@\n" +
+	"\x05Retry\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\x05R\x06policy\x12\x1f\n" +
+	"\vmax_retries\x18\x03 \x01(\x05R\n" +
+	"maxRetries\x1aV\n" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
@@ -1633,18 +1905,19 @@ const file_hadoop_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc6\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe3\x02\n" +
 	"\rLocalResource\x122\n" +
 	"\x03url\x18\x01 \x01(\v2 .heddle.hadoop.LocalResource.UrlR\x03url\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x02 \x01(\x03R\tsizeBytes\x12$\n" +
 	"\x0emodified_at_ms\x18\x03 \x01(\x03R\fmodifiedAtMs\x125\n" +
-	"\x04type\x18\x04 \x01(\x0e2!.heddle.hadoop.LocalResource.TypeR\x04type\x1aY\n" +
+	"\x04type\x18\x04 \x01(\x0e2!.heddle.hadoop.LocalResource.TypeR\x04type\x1av\n" +
 	"\x03Url\x12\x16\n" +
 	"\x06scheme\x18\x01 \x01(\tR\x06scheme\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x03 \x01(\x05R\x04port\x12\x12\n" +
-	"\x04path\x18\x04 \x01(\tR\x04path\"*\n" +
+	"\x04path\x18\x04 \x01(\tR\x04path\x12\x1b\n" +
+	"\tuser_info\x18\x05 \x01(\tR\buserInfo\"*\n" +
 	"\x04Type\x12\v\n" +
 	"\aARCHIVE\x10\x01\x12\b\n" +
 	"\x04FILE\x10\x02\x12\v\n" +
@@ -1666,7 +1939,7 @@ const file_hadoop_records_proto_rawDesc = "" +
 	"\x0fTokenIdentifier\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\fR\x06holder\x12\x12\n" +
 	"\x04kind\x18d \x01(\tR\x04kind\x12\x18\n" +
-	"\asubject\x18e \x01(\tR\asubject\"\xfd\x01\n" +
+	"\asubject\x18e \x01(\tR\asubject\"\xc4\x02\n" +
 	"\x18ContainerTokenIdentifier\x128\n" +
 	"\tcontainer\x18\x01 \x01(\v2\x1a.heddle.hadoop.ContainerIdR\tcontainer\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
@@ -1674,7 +1947,8 @@ const file_hadoop_records_proto_rawDesc = "" +
 	"\x04size\x18\x04 \x01(\v2\x17.heddle.hadoop.ResourceR\x04size\x123\n" +
 	"\bpriority\x18\b \x01(\v2\x17.heddle.hadoop.PriorityR\bpriority\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x0f \x01(\x03R\trequestId*N\n" +
+	"request_id\x18\x0f \x01(\x03R\trequestId\x12E\n" +
+	"\rclient_tokens\x18d \x03(\v2 .heddle.hadoop.Credentials.EntryR\fclientTokens*N\n" +
 	"\vFinalStatus\x12\r\n" +
 	"\tUNDEFINED\x10\x00\x12\r\n" +
 	"\tSUCCEEDED\x10\x01\x12\n" +
@@ -1700,67 +1974,76 @@ func file_hadoop_records_proto_rawDescGZIP() []byte {
 	return file_hadoop_records_proto_rawDescData
 }
 
-var file_hadoop_records_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_hadoop_records_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_hadoop_records_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_hadoop_records_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_hadoop_records_proto_goTypes = []any{
-	(FinalStatus)(0),                 // 0: heddle.hadoop.FinalStatus
-	(ContainerState)(0),              // 1: heddle.hadoop.ContainerState
-	(NodeReport_State)(0),            // 2: heddle.hadoop.NodeReport.State
-	(LocalResource_Type)(0),          // 3: heddle.hadoop.LocalResource.Type
-	(*Empty)(nil),                    // 4: heddle.hadoop.Empty
-	(*AppId)(nil),                    // 5: heddle.hadoop.AppId
-	(*AttemptId)(nil),                // 6: heddle.hadoop.AttemptId
-	(*ContainerId)(nil),              // 7: heddle.hadoop.ContainerId
-	(*NodeId)(nil),                   // 8: heddle.hadoop.NodeId
-	(*Priority)(nil),                 // 9: heddle.hadoop.Priority
-	(*Resource)(nil),                 // 10: heddle.hadoop.Resource
-	(*ResourceRequest)(nil),          // 11: heddle.hadoop.ResourceRequest
-	(*ContainerStatus)(nil),          // 12: heddle.hadoop.ContainerStatus
-	(*NodeReport)(nil),               // 13: heddle.hadoop.NodeReport
-	(*LaunchContext)(nil),            // 14: heddle.hadoop.LaunchContext
-	(*LocalResource)(nil),            // 15: heddle.hadoop.LocalResource
-	(*Token)(nil),                    // 16: heddle.hadoop.Token
-	(*Credentials)(nil),              // 17: heddle.hadoop.Credentials
-	(*TokenIdentifier)(nil),          // 18: heddle.hadoop.TokenIdentifier
-	(*ContainerTokenIdentifier)(nil), // 19: heddle.hadoop.ContainerTokenIdentifier
-	(*Resource_Amount)(nil),          // 20: heddle.hadoop.Resource.Amount
-	(*NodeReport_Utilization)(nil),   // 21: heddle.hadoop.NodeReport.Utilization
-	nil,                              // 22: heddle.hadoop.LaunchContext.FilesEntry
-	nil,                              // 23: heddle.hadoop.LaunchContext.ServiceDataEntry
-	nil,                              // 24: heddle.hadoop.LaunchContext.EnvEntry
-	(*LocalResource_Url)(nil),        // 25: heddle.hadoop.LocalResource.Url
-	(*Credentials_Entry)(nil),        // 26: heddle.hadoop.Credentials.Entry
+	(FinalStatus)(0),                    // 0: heddle.hadoop.FinalStatus
+	(ContainerState)(0),                 // 1: heddle.hadoop.ContainerState
+	(ResourceRequest_Execution_Type)(0), // 2: heddle.hadoop.ResourceRequest.Execution.Type
+	(NodeReport_State)(0),               // 3: heddle.hadoop.NodeReport.State
+	(LocalResource_Type)(0),             // 4: heddle.hadoop.LocalResource.Type
+	(*Empty)(nil),                       // 5: heddle.hadoop.Empty
+	(*AppId)(nil),                       // 6: heddle.hadoop.AppId
+	(*AttemptId)(nil),                   // 7: heddle.hadoop.AttemptId
+	(*ContainerId)(nil),                 // 8: heddle.hadoop.ContainerId
+	(*NodeId)(nil),                      // 9: heddle.hadoop.NodeId
+	(*Priority)(nil),                    // 10: heddle.hadoop.Priority
+	(*Resource)(nil),                    // 11: heddle.hadoop.Resource
+	(*ResourceType)(nil),                // 12: heddle.hadoop.ResourceType
+	(*ResourceRequest)(nil),             // 13: heddle.hadoop.ResourceRequest
+	(*ContainerStatus)(nil),             // 14: heddle.hadoop.ContainerStatus
+	(*NodeReport)(nil),                  // 15: heddle.hadoop.NodeReport
+	(*LaunchContext)(nil),               // 16: heddle.hadoop.LaunchContext
+	(*LocalResource)(nil),               // 17: heddle.hadoop.LocalResource
+	(*Token)(nil),                       // 18: heddle.hadoop.Token
+	(*Credentials)(nil),                 // 19: heddle.hadoop.Credentials
+	(*TokenIdentifier)(nil),             // 20: heddle.hadoop.TokenIdentifier
+	(*ContainerTokenIdentifier)(nil),    // 21: heddle.hadoop.ContainerTokenIdentifier
+	(*Resource_Amount)(nil),             // 22: heddle.hadoop.Resource.Amount
+	(*ResourceRequest_Execution)(nil),   // 23: heddle.hadoop.ResourceRequest.Execution
+	(*NodeReport_Utilization)(nil),      // 24: heddle.hadoop.NodeReport.Utilization
+	(*LaunchContext_Retry)(nil),         // 25: heddle.hadoop.LaunchContext.Retry
+	nil,                                 // 26: heddle.hadoop.LaunchContext.FilesEntry
+	nil,                                 // 27: heddle.hadoop.LaunchContext.ServiceDataEntry
+	nil,                                 // 28: heddle.hadoop.LaunchContext.EnvEntry
+	(*LocalResource_Url)(nil),           // 29: heddle.hadoop.LocalResource.Url
+	(*Credentials_Entry)(nil),           // 30: heddle.hadoop.Credentials.Entry
 }
 var file_hadoop_records_proto_depIdxs = []int32{
-	5,  // 0: heddle.hadoop.AttemptId.app:type_name -> heddle.hadoop.AppId
-	6,  // 1: heddle.hadoop.ContainerId.attempt:type_name -> heddle.hadoop.AttemptId
-	20, // 2: heddle.hadoop.Resource.amounts:type_name -> heddle.hadoop.Resource.Amount
-	9,  // 3: heddle.hadoop.ResourceRequest.priority:type_name -> heddle.hadoop.Priority
-	10, // 4: heddle.hadoop.ResourceRequest.size:type_name -> heddle.hadoop.Resource
-	7,  // 5: heddle.hadoop.ContainerStatus.id:type_name -> heddle.hadoop.ContainerId
-	1,  // 6: heddle.hadoop.ContainerStatus.state:type_name -> heddle.hadoop.ContainerState
-	8,  // 7: heddle.hadoop.NodeReport.id:type_name -> heddle.hadoop.NodeId
-	10, // 8: heddle.hadoop.NodeReport.used:type_name -> heddle.hadoop.Resource
-	10, // 9: heddle.hadoop.NodeReport.capacity:type_name -> heddle.hadoop.Resource
-	2,  // 10: heddle.hadoop.NodeReport.state:type_name -> heddle.hadoop.NodeReport.State
-	21, // 11: heddle.hadoop.NodeReport.containers_utilization:type_name -> heddle.hadoop.NodeReport.Utilization
-	22, // 12: heddle.hadoop.LaunchContext.files:type_name -> heddle.hadoop.LaunchContext.FilesEntry
-	23, // 13: heddle.hadoop.LaunchContext.service_data:type_name -> heddle.hadoop.LaunchContext.ServiceDataEntry
-	24, // 14: heddle.hadoop.LaunchContext.env:type_name -> heddle.hadoop.LaunchContext.EnvEntry
-	25, // 15: heddle.hadoop.LocalResource.url:type_name -> heddle.hadoop.LocalResource.Url
-	3,  // 16: heddle.hadoop.LocalResource.type:type_name -> heddle.hadoop.LocalResource.Type
-	26, // 17: heddle.hadoop.Credentials.tokens:type_name -> heddle.hadoop.Credentials.Entry
-	26, // 18: heddle.hadoop.Credentials.secrets:type_name -> heddle.hadoop.Credentials.Entry
-	7,  // 19: heddle.hadoop.ContainerTokenIdentifier.container:type_name -> heddle.hadoop.ContainerId
-	10, // 20: heddle.hadoop.ContainerTokenIdentifier.size:type_name -> heddle.hadoop.Resource
-	9,  // 21: heddle.hadoop.ContainerTokenIdentifier.priority:type_name -> heddle.hadoop.Priority
-	15, // 22: heddle.hadoop.LaunchContext.FilesEntry.value:type_name -> heddle.hadoop.LocalResource
-	16, // 23: heddle.hadoop.Credentials.Entry.token:type_name -> heddle.hadoop.Token
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	6,  // 0: heddle.hadoop.AttemptId.app:type_name -> heddle.hadoop.AppId
+	7,  // 1: heddle.hadoop.ContainerId.attempt:type_name -> heddle.hadoop.AttemptId
+	22, // 2: heddle.hadoop.Resource.amounts:type_name -> heddle.hadoop.Resource.Amount
+	10, // 3: heddle.hadoop.ResourceRequest.priority:type_name -> heddle.hadoop.Priority
+	11, // 4: heddle.hadoop.ResourceRequest.size:type_name -> heddle.hadoop.Resource
+	23, // 5: heddle.hadoop.ResourceRequest.execution:type_name -> heddle.hadoop.ResourceRequest.Execution
+	8,  // 6: heddle.hadoop.ContainerStatus.id:type_name -> heddle.hadoop.ContainerId
+	1,  // 7: heddle.hadoop.ContainerStatus.state:type_name -> heddle.hadoop.ContainerState
+	11, // 8: heddle.hadoop.ContainerStatus.size:type_name -> heddle.hadoop.Resource
+	9,  // 9: heddle.hadoop.NodeReport.id:type_name -> heddle.hadoop.NodeId
+	11, // 10: heddle.hadoop.NodeReport.used:type_name -> heddle.hadoop.Resource
+	11, // 11: heddle.hadoop.NodeReport.capacity:type_name -> heddle.hadoop.Resource
+	3,  // 12: heddle.hadoop.NodeReport.state:type_name -> heddle.hadoop.NodeReport.State
+	24, // 13: heddle.hadoop.NodeReport.containers_utilization:type_name -> heddle.hadoop.NodeReport.Utilization
+	26, // 14: heddle.hadoop.LaunchContext.files:type_name -> heddle.hadoop.LaunchContext.FilesEntry
+	27, // 15: heddle.hadoop.LaunchContext.service_data:type_name -> heddle.hadoop.LaunchContext.ServiceDataEntry
+	28, // 16: heddle.hadoop.LaunchContext.env:type_name -> heddle.hadoop.LaunchContext.EnvEntry
+	25, // 17: heddle.hadoop.LaunchContext.retry:type_name -> heddle.hadoop.LaunchContext.Retry
+	29, // 18: heddle.hadoop.LocalResource.url:type_name -> heddle.hadoop.LocalResource.Url
+	4,  // 19: heddle.hadoop.LocalResource.type:type_name -> heddle.hadoop.LocalResource.Type
+	30, // 20: heddle.hadoop.Credentials.tokens:type_name -> heddle.hadoop.Credentials.Entry
+	30, // 21: heddle.hadoop.Credentials.secrets:type_name -> heddle.hadoop.Credentials.Entry
+	8,  // 22: heddle.hadoop.ContainerTokenIdentifier.container:type_name -> heddle.hadoop.ContainerId
+	11, // 23: heddle.hadoop.ContainerTokenIdentifier.size:type_name -> heddle.hadoop.Resource
+	10, // 24: heddle.hadoop.ContainerTokenIdentifier.priority:type_name -> heddle.hadoop.Priority
+	30, // 25: heddle.hadoop.ContainerTokenIdentifier.client_tokens:type_name -> heddle.hadoop.Credentials.Entry
+	2,  // 26: heddle.hadoop.ResourceRequest.Execution.type:type_name -> heddle.hadoop.ResourceRequest.Execution.Type
+	17, // 27: heddle.hadoop.LaunchContext.FilesEntry.value:type_name -> heddle.hadoop.LocalResource
+	18, // 28: heddle.hadoop.Credentials.Entry.token:type_name -> heddle.hadoop.Token
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_hadoop_records_proto_init() }
@@ -1773,8 +2056,8 @@ func file_hadoop_records_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hadoop_records_proto_rawDesc), len(file_hadoop_records_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   23,
+			NumEnums:      5,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -53,12 +53,28 @@ func (c *Cache) Place(ctx context.Context, dir string, owner Owner, files []*hed
 		})
 	}
 	err := fetches.Wait()
+	// These come last, so that they never take the name of another file.
+	for i, file := range files {
+		if err == nil && isWildcard(file) {
+			err = c.placeWildcard(dir, owner, file, pins[i])
+		}
+	}
 	return slices.DeleteFunc(pins, func(name string) bool { return name == "" }), err
+}
+
+func (c *Cache) placeWildcard(dir string, owner Owner, file *heddlev1.ShippedFile, pin string) error {
+	if err := spread(owner.Account, filepath.Join(c.dir, pin, contentName), dir); err != nil {
+		return fmt.Errorf("cannot place the files of %q, which must be a directory or an archive: %w", file.Name, err)
+	}
+	return nil
 }
 
 func makeParents(dir string, owner account.Account, files []*heddlev1.ShippedFile) error {
 	made := map[string]bool{".": true}
 	for _, file := range files {
+		if isWildcard(file) {
+			continue
+		}
 		for parent := filepath.Dir(file.Name); !made[parent]; parent = filepath.Dir(parent) {
 			made[parent] = true
 			path := filepath.Join(dir, parent)
@@ -89,6 +105,9 @@ func (c *Cache) place(ctx context.Context, path string, owner Owner, file *heddl
 	fetched := false
 	e, err := c.acquire(ctx, hex.EncodeToString(key[:16]), owner, func(ctx context.Context, path string) error {
 		fetched = true
+		if from.saveTree != nil {
+			return from.saveTree(ctx, path, allowed)
+		}
 		if !file.Archive {
 			return save(ctx, path, from, allowed)
 		}
@@ -105,8 +124,11 @@ func (c *Cache) place(ctx context.Context, path string, owner Owner, file *heddl
 			return e.name, err
 		}
 	}
+	if isWildcard(file) {
+		return e.name, nil
+	}
 	// With a hard link, a script finds the files that were shipped beside it.
-	if file.Archive || os.Link(c.contentOf(e), path) != nil {
+	if file.Archive || from.saveTree != nil || os.Link(c.contentOf(e), path) != nil {
 		err = os.Symlink(c.contentOf(e), path)
 	}
 	return e.name, err
