@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"heddle/api/heddlev1"
-	"heddle/internal/storage"
+	"heddle/internal/storage/access"
 )
 
 const (
@@ -55,27 +55,28 @@ func (c *Client) Ship(ctx context.Context, path string) (*heddlev1.ShippedFile, 
 	return shipped, nil
 }
 
-// shipURL pins a file's size, so that a wrong URL fails before anything is submitted.
+// shipURL pins a file's size where it can, so that a wrong URL fails before anything is submitted.
 func shipURL(ctx context.Context, url string) (*heddlev1.ShippedFile, error) {
-	store, path, err := storage.Resolve(url)
+	location, err := access.Parse(url)
+	if err == nil {
+		location, err = location.WithServer()
+	}
 	if err != nil {
 		return nil, err
 	}
-	defer store.Close()
-	shipped := &heddlev1.ShippedFile{Name: filepath.Base(path), Source: &heddlev1.ShippedFile_Url{Url: store.URL(path)}}
-	if strings.HasPrefix(shipped.GetUrl(), "file:") {
-		return shipped, nil // Only the nodes may have it.
+	shipped := &heddlev1.ShippedFile{Name: filepath.Base(location.Path), Source: &heddlev1.ShippedFile_Url{Url: location.String()}}
+	// Only the nodes may have a file:// URL.
+	if location.Scheme != "file" && access.Backends.FileSize != nil {
+		if shipped.SizeBytes, err = access.Backends.FileSize(ctx, url); err != nil {
+			return nil, fmt.Errorf("cannot ship a file: %w", err)
+		}
 	}
-	entry, err := store.Stat(ctx, path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot ship a file: %w", err)
-	}
-	shipped.SizeBytes = entry.Size
 	return shipped, nil
 }
 
 // StorageSecrets returns what to add to a launch spec's secrets, so that its
 // files, and any other locations on HDFS or S3, are reached with the caller's credentials.
+// AWS keys that must be fetched, such as a role's, need package remote.
 func StorageSecrets(files []*heddlev1.ShippedFile, locations ...string) (map[string][]byte, error) {
 	locations = slices.Clone(locations)
 	for _, file := range files {
@@ -83,7 +84,7 @@ func StorageSecrets(files []*heddlev1.ShippedFile, locations ...string) (map[str
 			locations = append(locations, file.GetUrl())
 		}
 	}
-	return storage.Secrets(locations...)
+	return access.Secrets(locations...)
 }
 
 func (c *Client) uploadOnce(ctx context.Context, path string) (string, error) {

@@ -16,7 +16,6 @@ import (
 
 	"heddle/api/client"
 	"heddle/api/heddlev1"
-	"heddle/internal/config"
 	"heddle/internal/console"
 	"heddle/internal/english"
 	"heddle/internal/queues"
@@ -64,7 +63,7 @@ func newQueueCheckCommand() *cobra.Command {
 		Use: "check FILE", Short: "Validate a queue file, without a cluster", Args: takes("FILE"),
 		Long: "Validate a queue file without a cluster, and warn of keys that have no effect." + queueFileHelp,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			content, err := config.ReadFile(args[0])
+			content, err := queues.ReadFile(args[0])
 			if err != nil {
 				return err
 			}
@@ -107,7 +106,7 @@ func newQueueApplyCommand() *cobra.Command {
 type queueCall func(context.Context, *heddlev1.QueueFile, ...grpc.CallOption) (*heddlev1.QueuePlan, error)
 
 func sendQueueFile(cmd *cobra.Command, path string, call queueCall, closing string) error {
-	content, err := config.ReadFile(path)
+	content, err := queues.ReadFile(path)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 
 	"heddle/api/heddlev1"
-	"heddle/internal/config"
 	"heddle/internal/queues"
 	"heddle/internal/rm"
 	"heddle/internal/store"
@@ -92,7 +91,7 @@ func (c *RMConfig) queueFile() (*heddlev1.QueueFile, error) {
 	if c.Queues == "" {
 		return nil, nil
 	}
-	content, err := config.ReadFile(c.Queues)
+	content, err := queues.ReadFile(c.Queues)
 	if err != nil {
 		return nil, err
 	}

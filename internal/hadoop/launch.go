@@ -1,10 +1,11 @@
 package hadoop
 
 import (
-	"cmp"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,7 +13,7 @@ import (
 	"heddle/api/heddlev1"
 	pb "heddle/internal/hadoop/hadooppb"
 	"heddle/internal/hadoop/site"
-	"heddle/internal/storage"
+	"heddle/internal/storage/access"
 )
 
 // tokenFile is the secret that a node points HADOOP_TOKEN_FILE_LOCATION at.
@@ -33,11 +34,11 @@ func launchSpec(launch *pb.LaunchContext, user string, conf map[string][]byte) (
 		Secrets: map[string][]byte{tokenFile: tokens}, ServiceData: launch.GetServiceData(),
 	}
 	if len(servers) > 0 {
-		if spec.Secrets[storage.SecretName], err = storage.HDFSSecret(user, servers); err != nil {
+		if spec.Secrets[access.SecretName], err = access.HDFSSecret(user, servers); err != nil {
 			return nil, err
 		}
 	}
-	defaultFS := strings.TrimSpace(cmp.Or(servers["fs.defaultFS"], servers["fs.default.name"]))
+	defaultFS := servers["fs.defaultFS"]
 	for _, name := range slices.Sorted(maps.Keys(launch.GetFiles())) {
 		file := launch.Files[name]
 		if file.GetUrl().GetPath() == "" {
@@ -56,18 +57,18 @@ func launchSpec(launch *pb.LaunchContext, user string, conf map[string][]byte) (
 
 // fileSystemSettings returns the properties that say where HDFS is.
 func fileSystemSettings(conf map[string][]byte) (map[string]string, error) {
-	settings := map[string]string{}
-	for _, name := range []string{"core-site.xml", "hdfs-site.xml"} {
-		if conf[name] == nil {
-			continue
+	settings, err := site.FileSystem("", func(path string) ([]byte, error) {
+		if filepath.IsAbs(path) {
+			return site.ReadFile(path)
+		} else if conf[path] == nil {
+			return nil, fs.ErrNotExist
 		}
-		properties, err := site.Parse(conf[name])
-		if err != nil {
-			return nil, fmt.Errorf("read the cluster's %s: %w", name, err)
-		}
-		maps.Copy(settings, properties)
+		return conf[path], nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the cluster's Hadoop configuration: %w", err)
 	}
-	return settings, nil
+	return settings.Settings(access.IsHDFSSetting)
 }
 
 // addOpens lets MapReduce into the parts of Java 17 that it uses. Older JVMs pass over it.

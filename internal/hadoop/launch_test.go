@@ -7,7 +7,7 @@ import (
 
 	pb "heddle/internal/hadoop/hadooppb"
 	"heddle/internal/hadoop/site"
-	"heddle/internal/storage"
+	"heddle/internal/storage/access"
 )
 
 func TestFilesAreFoundAsYARNFindsThem(t *testing.T) {
@@ -28,7 +28,7 @@ func TestFilesAreFoundAsYARNFindsThem(t *testing.T) {
 		spec, err := launchSpec(&pb.LaunchContext{Files: map[string]*pb.LocalResource{"name": {Url: url}}}, "ana", conf)
 		require.NoError(t, err)
 		require.Equal(t, test.want, spec.Files[0].GetUrl())
-		require.Contains(t, string(spec.Secrets[storage.SecretName]), `"user":"ana"`)
-		require.NotContains(t, string(spec.Secrets[storage.SecretName]), "hush")
+		require.Contains(t, string(spec.Secrets[access.SecretName]), `"user":"ana"`)
+		require.NotContains(t, string(spec.Secrets[access.SecretName]), "hush")
 	}
 }

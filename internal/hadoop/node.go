@@ -82,7 +82,7 @@ func admitMaster(ctx context.Context, identifier []byte) (context.Context, error
 
 // redirectToLogs sends the log links of Spark and MapReduce to the web UI, which checks who is asking.
 func (n *NodeGateway) redirectToLogs(w http.ResponseWriter, r *http.Request) {
-	properties, err := site.Parse(n.host.HadoopConf()[site.YARN])
+	properties, err := site.Parse(site.YARN, n.host.HadoopConf()[site.YARN])
 	if err != nil {
 		http.NotFound(w, r)
 		return

@@ -110,7 +110,7 @@ func Parse(name string, content []byte) (cfg *Config, warnings []string, err err
 	if len(bytes.TrimSpace(content)) == 0 {
 		return nil, nil, fmt.Errorf("%s is empty: for a single queue, write queues: [{name: default}]", name)
 	}
-	if bytes.HasPrefix(bytes.TrimSpace(content), []byte("<")) || strings.HasSuffix(strings.ToLower(name), ".xml") {
+	if isXML(name, content) {
 		cfg, warnings, err = parseXML(name, content)
 	} else {
 		cfg, err = parseYAML(name, content)

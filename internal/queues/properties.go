@@ -2,16 +2,28 @@ package queues
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/xml"
-	"errors"
 	"fmt"
-	"io"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"heddle/internal/config"
+	"heddle/internal/hadoop/site"
 )
+
+// ReadFile returns a queue file in a form that Parse reads the same on any host, now and later.
+func ReadFile(path string) ([]byte, error) {
+	content, err := config.ReadFile(path)
+	if err != nil || !isXML(path, content) {
+		return content, err
+	}
+	return site.Detach(path, content)
+}
+
+func isXML(name string, content []byte) bool {
+	// A byte order mark, and UTF-16's zeros, may come first.
+	return bytes.HasPrefix(bytes.TrimLeft(content, "\ufeff\xff\xfe\x00 \t\r\n"), []byte("<")) || strings.HasSuffix(strings.ToLower(name), ".xml")
+}
 
 // properties is a Hadoop configuration file. It remembers which keys were read,
 // so that the rest can be reported, and keeps the first error.
@@ -24,96 +36,46 @@ type properties struct {
 }
 
 type property struct {
-	Name      string `xml:"name"`
-	Value     string `xml:"value"`
-	Final     string `xml:"final"`
-	NameAttr  string `xml:"name,attr"`
-	ValueAttr string `xml:"value,attr"`
-	line      int
-	used      bool
+	site.Property
+	used bool
 }
 
 func readProperties(file string, content []byte) (*properties, error) {
-	all := &properties{file: file, byName: map[string]*property{}}
-	decoder := xml.NewDecoder(bytes.NewReader(content))
-	// Whatever encoding is declared, ASCII reads the same and anything else must be UTF-8.
-	decoder.CharsetReader = func(_ string, input io.Reader) (io.Reader, error) { return input, nil }
-	for {
-		token, err := decoder.Token()
-		if errors.Is(err, io.EOF) {
-			all.expand()
-			return all, all.err
-		}
-		if start, ok := token.(xml.StartElement); ok {
-			err = all.element(decoder, &start)
-		}
+	var conf site.Configuration
+	if err := conf.Add(file, content); err != nil {
+		return nil, err
+	}
+	if len(conf.Properties()) == 0 && bytes.Contains(content, []byte("<allocations")) {
+		return nil, fmt.Errorf("%s is a fair-scheduler.xml; Heddle reads a capacity-scheduler.xml", file)
+	}
+	all := &properties{file: file, byName: map[string]*property{}, warnings: conf.Remarks}
+	referredTo, size := map[string]bool{}, 0
+	for _, written := range conf.Properties() {
+		value, names, err := conf.Expand(written)
 		if err != nil {
-			line, _ := decoder.InputPos()
-			if syntax, ok := errors.AsType[*xml.SyntaxError](err); ok {
-				err = errors.New("not well-formed XML: " + syntax.Msg)
-			}
-			return nil, fmt.Errorf("%s:%d: %w", file, line, err)
+			return nil, err
 		}
-	}
-}
-
-func (all *properties) element(decoder *xml.Decoder, start *xml.StartElement) error {
-	switch start.Name.Local {
-	case "configuration":
-		return nil
-	case "allocations":
-		return errors.New("this is a fair-scheduler.xml; Heddle reads a capacity-scheduler.xml")
-	case "include":
-		return errors.New("includes are not followed: paste the included properties here")
-	case "property":
-	default:
-		return fmt.Errorf("found <%s> where a <configuration> of <property> elements was expected", start.Name.Local)
-	}
-	p := &property{}
-	p.line, _ = decoder.InputPos()
-	if err := decoder.DecodeElement(p, start); err != nil {
-		return err
-	}
-	// Values keep their spaces, which matter in an ACL.
-	p.Name, p.Value = strings.TrimSpace(cmp.Or(p.Name, p.NameAttr)), cmp.Or(p.Value, p.ValueAttr)
-	switch earlier := all.byName[p.Name]; {
-	case p.Name == "":
-		all.warn(p, "a property without a name has no effect")
-	case p.Value == "":
-		all.warn(p, p.Name+" has no effect: its value is empty")
-	case earlier != nil && strings.TrimSpace(earlier.Final) == "true":
-		all.warn(p, fmt.Sprintf("%s has no effect: it is final on line %d", p.Name, earlier.line))
-	default:
-		if earlier != nil {
-			earlier.used = true
-			all.warn(earlier, fmt.Sprintf("%s has no effect: it is set again on line %d", p.Name, p.line))
+		if size += len(value); size > maxValueBytes {
+			return nil, fmt.Errorf("%s: the values come to more than %d MiB", written.Where, maxValueBytes>>20)
 		}
-		all.byName[p.Name] = p
-		all.inOrder = append(all.inOrder, p)
+		for _, name := range names {
+			referredTo[name] = true
+		}
+		p := &property{Property: *written}
+		p.Value = value
+		all.byName[p.Name], all.inOrder = p, append(all.inOrder, p)
 	}
-	return nil
-}
-
-// expand replaces ${key} with the value of another property of the file.
-func (all *properties) expand() {
-	const maxRounds, maxLength = 8, 256
-	reference := regexp.MustCompile(`\$\{[^${}]+\}`)
 	for _, p := range all.inOrder {
-		for round := 0; round < maxRounds && strings.Contains(p.Value, "${") && len(p.Value) <= maxLength; round++ {
-			p.Value = reference.ReplaceAllStringFunc(p.Value, func(text string) string {
-				other := all.byName[text[2:len(text)-1]]
-				if other == nil || len(other.Value) > maxLength {
-					return text
-				}
-				other.used = true
-				return other.Value
-			})
-		}
+		p.used = referredTo[p.Name]
 	}
+	return all, nil
 }
+
+// maxValueBytes bounds what references can make of a file.
+const maxValueBytes = 16 << 20
 
 func (all *properties) warn(p *property, message string) {
-	all.warnings = append(all.warnings, fmt.Sprintf("%s:%d: %s", all.file, p.line, message))
+	all.warnings = append(all.warnings, p.Where+": "+message)
 }
 
 // fail records a problem with a key, which need not be in the file.
@@ -123,7 +85,7 @@ func (all *properties) fail(key string, err error) {
 	}
 	where := all.file
 	if p := all.byName[key]; p != nil {
-		where += ":" + strconv.Itoa(p.line)
+		where = p.Where
 	}
 	all.err = fmt.Errorf("%s: %s: %w", where, key, err)
 }

@@ -123,7 +123,7 @@ func (s *Scenario) loadQueues(dir string) (err error) {
 
 // UseQueues replaces the scenario's queues with those of a queue file.
 func (s *Scenario) UseQueues(path string) error {
-	content, err := config.ReadFile(path)
+	content, err := queues.ReadFile(path)
 	if err != nil {
 		return err
 	}

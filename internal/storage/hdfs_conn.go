@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -16,12 +17,10 @@ const maxReplyBytes = 128 << 20
 
 var errNotNameNode = errors.New("the answer is not a NameNode's: check that the URL names its RPC port")
 
-type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
-
 // dialWithin makes connections that end with life, which is the only way to interrupt the HDFS client.
-func dialWithin(life context.Context) dialFunc {
+func dialWithin(life context.Context, silence time.Duration) dialFunc {
 	return func(_ context.Context, network, address string) (net.Conn, error) {
-		conn, err := newDialer().DialContext(life, network, address)
+		conn, err := dialServer(silence)(life, network, address)
 		if err != nil {
 			return nil, err
 		}
@@ -39,21 +38,50 @@ func (c boundConn) Close() error {
 	return c.Conn.Close()
 }
 
-func checkReplies(dial dialFunc) dialFunc {
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return &nameNodeConn{Conn: conn}, nil
-	}
-}
-
 // nameNodeConn passes on only whole, well-framed replies. The client trusts the
 // lengths in them, also in a goroutine of its own where a panic cannot be caught.
+// It also lets dataNodes see and amend the requests for new blocks.
 type nameNodeConn struct {
 	net.Conn
-	reply bytes.Buffer
+	service *nameService
+	reply   bytes.Buffer
+	// growing is the file for which a block has been asked. The client makes one call at a time.
+	growing string
+}
+
+// lengthBytes is the size of the length that starts a frame.
+const lengthBytes = 4
+
+// messagesOf splits a frame into its messages, each of which has a length before it.
+func messagesOf(frame []byte) (messages [][]byte, ok bool) {
+	for rest := frame[min(lengthBytes, len(frame)):]; len(rest) > 0; {
+		message, length := protowire.ConsumeBytes(rest)
+		if length < 0 {
+			return nil, false
+		}
+		messages, rest = append(messages, message), rest[length:]
+	}
+	return messages, true
+}
+
+// Write is given a whole frame at a time. That of a call holds two headers, the second of which names the method, and the request.
+func (c *nameNodeConn) Write(frame []byte) (int, error) {
+	const methodField = 1
+	messages, _ := messagesOf(frame)
+	if c.growing = ""; len(messages) != 3 || string(field(messages[1], methodField)) != "addBlock" {
+		return c.Conn.Write(frame)
+	}
+	c.growing = string(field(messages[2], addBlockPathField))
+	messages[2] = c.service.dataNodes.exclude(bytes.Clone(messages[2]))
+	amended := make([]byte, lengthBytes)
+	for _, message := range messages {
+		amended = protowire.AppendBytes(amended, message)
+	}
+	binary.BigEndian.PutUint32(amended, uint32(len(amended)-lengthBytes))
+	if _, err := c.Conn.Write(amended); err != nil {
+		return 0, err
+	}
+	return len(frame), nil
 }
 
 func (c *nameNodeConn) Read(p []byte) (int, error) {
@@ -67,8 +95,7 @@ func (c *nameNodeConn) Read(p []byte) (int, error) {
 }
 
 func (c *nameNodeConn) receive() error {
-	const prefix = 4
-	if _, err := io.CopyN(&c.reply, c.Conn, prefix); err != nil {
+	if _, err := io.CopyN(&c.reply, c.Conn, lengthBytes); err != nil {
 		return err
 	}
 	size := binary.BigEndian.Uint32(c.reply.Bytes())
@@ -78,12 +105,14 @@ func (c *nameNodeConn) receive() error {
 	if _, err := io.CopyN(&c.reply, c.Conn, int64(size)); err != nil {
 		return err
 	}
-	for messages := c.reply.Bytes()[prefix:]; len(messages) > 0; {
-		_, length := protowire.ConsumeBytes(messages)
-		if length < 0 {
-			return errNotNameNode
-		}
-		messages = messages[length:]
+	messages, ok := messagesOf(c.reply.Bytes())
+	if !ok {
+		return errNotNameNode
+	}
+	c.service.known.Store(true)
+	if c.growing != "" {
+		// A refusal has only its header.
+		c.service.dataNodes.remember(c.growing, append(messages, nil, nil)[1])
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"heddle/internal/storage/access"
 )
 
 // statAgainst asks for a file from a server that does what answer does.
@@ -21,7 +23,7 @@ func statAgainst(ctx context.Context, t *testing.T, answer func(net.Conn)) error
 			_, _ = io.Copy(io.Discard, conn)
 		}
 	}()
-	secrets := map[string][]byte{SecretName: []byte(`{"hdfs":{"user":"alice"}}`)}
+	secrets := map[string][]byte{access.SecretName: []byte(`{"hdfs":{"user":"alice"}}`)}
 	store, path, err := ResolveFor(ctx, "hdfs://"+listener.Addr().String()+"/file", "alice", secrets)
 	if err != nil {
 		return err

@@ -13,49 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/storage/access"
 )
-
-func TestLocations(t *testing.T) {
-	here, err := os.Getwd()
-	require.NoError(t, err)
-	for location, want := range map[string]place{
-		"events 03:52:55.log":    {"file", "", here + "/events 03:52:55.log"},
-		"a:b":                    {"file", "", here + "/a:b"},
-		"/a/100%25?x#y/":         {"file", "", "/a/100%25?x#y"},
-		"/data/http://x":         {"file", "", "/data/http:/x"},
-		"file:/a":                {"file", "", "/a"},
-		"FILE:///a b":            {"file", "", "/a b"},
-		"hdfs://nn:8020/a/../b/": {"hdfs", "nn:8020", "/b"},
-		"hdfs:///a":              {"hdfs", "", "/a"},
-		"s3a://bucket":           {"s3", "bucket", "/"},
-		"s3://bucket/me@x:1%20":  {"s3", "bucket", "/me@x:1%20"},
-	} {
-		got, err := parse(location)
-		require.NoError(t, err)
-		require.Equal(t, want, got, location)
-	}
-	for location, want := range map[string]string{
-		"": "empty", "gs://bucket/a": "gs:// is not supported", "file://tmp/a": "file:///tmp/a", "s3:///a": "no bucket",
-		"s3://id:hunter2@bucket/a": "may not hold", "s3://id:hunter2/more@bucket/a": "may not hold",
-	} {
-		_, _, err := Resolve(location)
-		require.ErrorContains(t, err, want)
-		require.NotContains(t, err.Error(), "hunter2")
-	}
-}
-
-func FuzzParse(f *testing.F) {
-	f.Add("s3://bucket/a//b")
-	f.Add("hdfs://nn/a:b")
-	f.Add("file:/a/../b")
-	f.Fuzz(func(t *testing.T, location string) {
-		if first, err := parse(location); err == nil {
-			again, err := parse(first.scheme + "://" + first.authority + first.path)
-			require.NoError(t, err)
-			require.Equal(t, first, again)
-		}
-	})
-}
 
 // withoutAWS gives the test an empty home, and returns its .aws directory.
 func withoutAWS(t *testing.T) string {
@@ -81,21 +40,21 @@ func TestAContainerGetsOnlyTheAccessThatItNeeds(t *testing.T) {
 	t.Setenv("HADOOP_CONF_DIR", conf)
 	t.Setenv("HADOOP_USER_NAME", "alice")
 
-	secrets, err := Secrets("/local")
+	secrets, err := access.Secrets("/local")
 	require.NoError(t, err)
 	require.Empty(t, secrets)
-	secrets, err = Secrets("hdfs:///in")
+	secrets, err = access.Secrets("hdfs:///in")
 	require.NoError(t, err)
-	require.JSONEq(t, `{"hdfs": {"user": "alice", "conf": {"fs.defaultFS": "hdfs://nn"}}}`, string(secrets[SecretName]))
-	secrets, err = Secrets("/local", "s3://bucket/out")
+	require.JSONEq(t, `{"hdfs": {"user": "alice", "conf": {"fs.defaultFS": "hdfs://nn"}}}`, string(secrets[access.SecretName]))
+	secrets, err = access.Secrets("/local", "s3://bucket/out")
 	require.NoError(t, err)
-	require.JSONEq(t, `{"s3": {"endpoint": "http://127.0.0.1:1", "region": "north", "key_id": "ID", "key": "KEY"}}`, string(secrets[SecretName]))
+	require.JSONEq(t, `{"s3": {"endpoint": "http://127.0.0.1:1", "region": "north", "key_id": "ID", "key": "KEY"}}`, string(secrets[access.SecretName]))
 
 	withoutAWS(t)
 	t.Chdir(t.TempDir())
 	t.Setenv(heddlev1.EnvContainerID, "container_1_0001_01_000001")
-	require.NoError(t, os.WriteFile(SecretName, secrets[SecretName], 0o600))
-	passedOn, err := Secrets("s3://bucket/out")
+	require.NoError(t, os.WriteFile(access.SecretName, secrets[access.SecretName], 0o600))
+	passedOn, err := access.Secrets("s3://bucket/out")
 	require.NoError(t, err)
 	require.Equal(t, secrets, passedOn)
 }
@@ -120,7 +79,7 @@ func TestAnS3ReadGoesOnAfterItsConnectionBreaks(t *testing.T) {
 		_, _ = io.WriteString(w, content[:4])
 	}))
 	defer server.Close()
-	store, err := openS3(&s3Access{Endpoint: server.URL, Region: "north"}, "bucket")
+	store, err := openS3(&access.S3{Endpoint: server.URL, Region: "north"}, "bucket", caller{})
 	require.NoError(t, err)
 	defer store.Close()
 	got, err := ReadFile(t.Context(), store, "/file")

@@ -31,9 +31,13 @@ type s3Writer struct {
 }
 
 func (s *s3) Create(ctx context.Context, path string) (Writer, error) {
-	id, err := s.core.NewMultipartUpload(ctx, s.bucket, keyOf(path), minio.PutObjectOptions{})
+	var id string
+	err := s.call(ctx, "create", path, func(core *minio.Core) (err error) {
+		id, err = core.NewMultipartUpload(ctx, s.bucket, keyOf(path), minio.PutObjectOptions{})
+		return err
+	})
 	if err != nil {
-		return nil, s.fail("create", path, err)
+		return nil, err
 	}
 	return &s3Writer{ctx: ctx, s3: s, path: path, uploadID: id}, nil
 }
@@ -59,8 +63,10 @@ func (w *s3Writer) sendPart() error {
 	w.sending.Go(func() error {
 		sum := md5.Sum(data)
 		options := minio.PutObjectPartOptions{Md5Base64: base64.StdEncoding.EncodeToString(sum[:]), DisableContentSha256: true}
-		_, err := w.s3.core.PutObjectPart(w.ctx, w.s3.bucket, keyOf(w.path), w.uploadID, number, bytes.NewReader(data), int64(len(data)), options)
-		return w.s3.fail("write", w.path, err)
+		return w.s3.call(w.ctx, "write", w.path, func(core *minio.Core) error {
+			_, err := core.PutObjectPart(w.ctx, w.s3.bucket, keyOf(w.path), w.uploadID, number, bytes.NewReader(data), int64(len(data)), options)
+			return err
+		})
 	})
 	return nil
 }
@@ -85,24 +91,27 @@ func (w *s3Writer) Abort() {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), 10*time.Second)
 	defer cancel()
 	// What this leaves behind, Discard finds.
-	_ = w.s3.core.AbortMultipartUpload(ctx, w.s3.bucket, keyOf(w.path), w.uploadID)
+	_ = w.s3.abortUpload(ctx, w.path, w.uploadID)
 }
 
 func (s *s3) Publish(ctx context.Context, staged Staged) error {
-	parts, err := s.stagedParts(ctx, staged)
-	if err == nil {
-		_, err = s.core.CompleteMultipartUpload(ctx, s.bucket, keyOf(staged.Path), staged.Handle, parts, minio.PutObjectOptions{})
-	}
-	if err = s.fail("publish", staged.Path, err); errors.Is(err, fs.ErrNotExist) {
+	err := s.call(ctx, "publish", staged.Path, func(core *minio.Core) error {
+		parts, err := s.stagedParts(ctx, core, staged)
+		if err == nil {
+			_, err = core.CompleteMultipartUpload(ctx, s.bucket, keyOf(staged.Path), staged.Handle, parts, minio.PutObjectOptions{})
+		}
+		return err
+	})
+	if errors.Is(err, fs.ErrNotExist) {
 		return checkPublished(ctx, s, staged)
 	}
 	return err
 }
 
-func (s *s3) stagedParts(ctx context.Context, staged Staged) (parts []minio.CompletePart, err error) {
+func (s *s3) stagedParts(ctx context.Context, core *minio.Core, staged Staged) (parts []minio.CompletePart, err error) {
 	var size int64
 	for page := (minio.ListObjectPartsResult{IsTruncated: true}); page.IsTruncated; {
-		if page, err = s.core.ListObjectParts(ctx, s.bucket, keyOf(staged.Path), staged.Handle, page.NextPartNumberMarker, 1000); err != nil {
+		if page, err = core.ListObjectParts(ctx, s.bucket, keyOf(staged.Path), staged.Handle, page.NextPartNumberMarker, 1000); err != nil {
 			return nil, err
 		}
 		for _, part := range page.ObjectParts {
@@ -125,20 +134,25 @@ func (s *s3) Discard(ctx context.Context, dir string) error {
 
 func (s *s3) abortUploads(ctx context.Context, dir string, chosen func(key string) bool) error {
 	var uploads []minio.ObjectMultipartInfo
-	for upload := range s.core.ListIncompleteUploads(ctx, s.bucket, prefixOf(dir), true) {
-		uploads = append(uploads, upload)
-	}
+	err := s.call(ctx, "discard", dir, func(core *minio.Core) (err error) {
+		uploads = nil
+		for upload := range core.ListIncompleteUploads(ctx, s.bucket, prefixOf(dir), true) {
+			uploads, err = append(uploads, upload), cmp.Or(err, upload.Err)
+		}
+		return cmp.Or(err, ctx.Err())
+	})
 	for _, upload := range uploads {
-		if upload.Err != nil {
-			return s.fail("discard", dir, upload.Err)
-		}
-		if !chosen(upload.Key) {
-			continue
-		}
-		err := s.fail("discard", "/"+upload.Key, s.core.AbortMultipartUpload(ctx, s.bucket, upload.Key, upload.UploadID))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+		if err == nil && chosen(upload.Key) {
+			err = s.abortUpload(ctx, "/"+upload.Key, upload.UploadID)
 		}
 	}
-	return ctx.Err()
+	return err
+}
+
+func (s *s3) abortUpload(ctx context.Context, path, id string) error {
+	err := s.call(ctx, "discard", path, func(core *minio.Core) error { return core.AbortMultipartUpload(ctx, s.bucket, keyOf(path), id) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

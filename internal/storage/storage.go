@@ -1,4 +1,8 @@
 // Package storage is one interface over local directories, HDFS and S3.
+//
+// Every operation on HDFS or S3 goes through its server's call method, which repeats it
+// during an outage, so each is written to be safe to repeat. Package access holds
+// locations and credentials, for programs that only submit.
 package storage
 
 import (
@@ -57,6 +61,8 @@ type Entry struct {
 	IsDir   bool
 	// Version changes whenever a file's content may have. It is opaque, and the same on every host.
 	Version string
+	// Unreadable says why Open would refuse the file, where a listing shows that.
+	Unreadable error
 }
 
 // ErrChanged means that a file is no longer the version that was asked for.
@@ -83,6 +89,14 @@ func dirPath(dir string) string {
 		return dir
 	}
 	return strings.TrimSuffix(dir, "/")
+}
+
+// CheckWritable refuses, before any work is done, a new directory in which files could not be made.
+func CheckWritable(ctx context.Context, store FS, dir string) error {
+	if h, ok := store.(hadoopFS); ok {
+		return h.checkWritable(ctx, dir)
+	}
+	return nil
 }
 
 // Exists reports whether there is anything at a path that another host is about to create.

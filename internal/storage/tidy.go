@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/colinmarc/hdfs/v2"
 	"github.com/minio/minio-go/v7"
 )
 
@@ -42,22 +43,24 @@ func (local) RemoveEmpty(_ context.Context, dir string) error {
 }
 
 func (h hadoopFS) DiscardFiles(ctx context.Context, dir string, _ func(string) bool) error {
-	infos, err := h.client.ReadDir(dir)
-	err = h.fail("discard", dir, unlessKept(err))
+	infos, err := h.readDir(ctx, dir)
+	err = unlessKept(err)
 	for _, info := range infos {
-		if isStaged(info.Name()) {
+		if isStaged(info.Name()) && !isRemoteOutage(err) {
 			err = errors.Join(err, h.RemoveAll(ctx, path.Join(dir, info.Name())))
 		}
 	}
 	return err
 }
 
-func (h hadoopFS) RemoveEmpty(_ context.Context, dir string) error {
-	info, err := h.client.Stat(dir)
-	if err == nil && info.IsDir() {
-		err = h.client.Remove(dir)
-	}
-	return h.fail("remove", dir, unlessKept(err))
+func (h hadoopFS) RemoveEmpty(ctx context.Context, dir string) error {
+	return h.call(ctx, "remove", dir, func(client *hdfs.Client) error {
+		info, err := client.Stat(dir)
+		if err == nil && info.IsDir() {
+			err = client.Remove(dir)
+		}
+		return unlessKept(err)
+	})
 }
 
 func (s *s3) DiscardFiles(ctx context.Context, dir string, ours func(string) bool) error {
@@ -73,5 +76,7 @@ func (s *s3) RemoveEmpty(ctx context.Context, dir string) error {
 		return err
 	}
 	// Only the directory's marker goes, so an object that has just arrived is safe.
-	return unlessKept(s.fail("remove", dir, s.core.RemoveObject(ctx, s.bucket, prefixOf(dir), minio.RemoveObjectOptions{})))
+	return unlessKept(s.call(ctx, "remove", dir, func(core *minio.Core) error {
+		return core.RemoveObject(ctx, s.bucket, prefixOf(dir), minio.RemoveObjectOptions{})
+	}))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"heddle/internal/storage"
+	"heddle/internal/storage/access"
 	"heddle/internal/storage/storagetest"
 )
 
@@ -59,13 +60,13 @@ func TestS3(t *testing.T) {
 			_, err = storage.ReadFile(t.Context(), store, path)
 			return err
 		}
-		secrets, err := storage.Secrets(url)
+		secrets, err := access.Secrets(url)
 		require.NoError(t, err)
 		require.NoError(t, read(secrets))
 		require.ErrorIs(t, read(nil), fs.ErrPermission)
 
 		t.Setenv("AWS_SECRET_ACCESS_KEY", "the-wrong-key")
-		secrets, err = storage.Secrets(url)
+		secrets, err = access.Secrets(url)
 		require.NoError(t, err)
 		err = read(secrets)
 		require.ErrorIs(t, err, fs.ErrPermission)

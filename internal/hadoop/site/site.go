@@ -1,17 +1,15 @@
-// Package site reads, writes and combines Hadoop's XML configuration files.
+// Package site reads, writes and combines Hadoop's XML configuration files. It is
+// the only reader of them: xml.go finds a file's elements, include.go follows its XIncludes,
+// and Configuration gives them the meaning that Hadoop does.
 package site
 
 import (
-	"bytes"
-	"encoding/xml"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/net/html/charset"
 )
 
 // YARN is the file that says where the ResourceManager is.
@@ -20,72 +18,26 @@ const YARN = "yarn-site.xml"
 // maxDirBytes keeps a directory's files well within one message to a node.
 const maxDirBytes = 4 << 20
 
-type document struct {
-	XMLName xml.Name `xml:"configuration"`
-	// Others, such as XIncludes, are passed on as they are.
-	Others     []element  `xml:",any"`
-	Properties []property `xml:"property"`
-}
-
-type element struct {
-	XMLName    xml.Name
-	Attributes []xml.Attr `xml:",any,attr"`
-	Children   []element  `xml:",any"`
-	Text       string     `xml:",chardata"`
-}
-
-type property struct {
-	Name  string `xml:"name"`
-	Value string `xml:"value"`
-	Final string `xml:"final,omitempty"`
-	// Attributes hold the short form, <property name="" value=""/>.
-	Attributes []xml.Attr `xml:",any,attr"`
-}
-
-func parse(data []byte) (document, error) {
-	var doc document
-	decoder := xml.NewDecoder(bytes.NewReader(data))
-	decoder.CharsetReader = charset.NewReaderLabel
-	err := decoder.Decode(&doc)
-	for i := range doc.Properties {
-		p := &doc.Properties[i]
-		fields := map[string]*string{"name": &p.Name, "value": &p.Value, "final": &p.Final}
-		for _, attribute := range p.Attributes {
-			if field := fields[attribute.Name.Local]; field != nil {
-				*field = attribute.Value
-			}
-		}
-		p.Name, p.Attributes = strings.TrimSpace(p.Name), nil
-	}
-	return doc, err
-}
-
-func (doc document) format() []byte {
-	data, _ := xml.MarshalIndent(doc, "", "  ") // every field is text
-	return fmt.Appendf(nil, "%s%s\n", xml.Header, data)
-}
-
 // Format writes properties as a configuration file.
 func Format(properties map[string]string) []byte {
-	var doc document
+	var items []item
 	for _, name := range slices.Sorted(maps.Keys(properties)) {
-		doc.Properties = append(doc.Properties, property{Name: name, Value: properties[name]})
+		items = append(items, item{Property: Property{Name: name, Value: properties[name]}})
 	}
-	return doc.format()
+	return format(items)
 }
 
-// Parse returns a configuration file's properties.
-func Parse(data []byte) (map[string]string, error) {
-	doc, err := parse(data)
-	properties := map[string]string{}
-	for _, p := range doc.Properties {
-		properties[p.Name] = p.Value
+// Parse returns the settings of a single file. What it includes is left out.
+func Parse(name string, data []byte) (map[string]string, error) {
+	c := Configuration{ReadInclude: func(string) ([]byte, error) { return nil, nil }}
+	if err := c.Add(name, data); err != nil {
+		return nil, err
 	}
-	return properties, err
+	return c.Settings(func(string) bool { return true })
 }
 
 // ofOldCluster reports whether a property points clients at daemons that Heddle replaces or lacks.
-func ofOldCluster(p property) bool {
+func ofOldCluster(p item) bool {
 	prefixes := []string{
 		"yarn.resourcemanager.", "yarn.web-proxy.", "yarn.client.failover-", "yarn.federation.",
 		"yarn.timeline-service.", "yarn.http.policy", "yarn.sharedcache.", "mapreduce.framework.name",
@@ -105,24 +57,23 @@ func Combine(own, heddle map[string][]byte) (map[string][]byte, error) {
 			files[name] = data
 			continue
 		}
-		doc, err := parse(data)
+		items, err := scan(name, data)
 		if err != nil {
-			return nil, fmt.Errorf("read %s: %w", name, err)
+			return nil, err
 		}
-		base, err := parse(heddle[name])
+		base, err := scan("the cluster's "+name, heddle[name])
 		if err != nil {
-			return nil, fmt.Errorf("read the cluster's %s: %w", name, err)
+			return nil, err
 		}
 		// In Hadoop, the last value of a name wins.
-		base.Others = append(base.Others, doc.Others...)
-		base.Properties = append(base.Properties, slices.DeleteFunc(doc.Properties, ofOldCluster)...)
-		files[name] = base.format()
+		files[name] = format(append(base, slices.DeleteFunc(items, ofOldCluster)...))
 	}
 	return files, nil
 }
 
 // ReadDir returns the files of a configuration directory that everyone may read. The others,
 // such as keytabs and the servers' key stores, are not for clients or containers.
+// What the clients' files include is written into them, if everyone may read that too.
 func ReadDir(dir string) (map[string][]byte, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -141,8 +92,27 @@ func ReadDir(dir string) (map[string][]byte, error) {
 		if files[entry.Name()], err = os.ReadFile(path); err != nil {
 			return nil, err
 		}
+		if isClientFile(entry.Name()) {
+			files[entry.Name()] = withPublicIncludes(path, files[entry.Name()])
+		}
 	}
 	return files, nil
+}
+
+// withPublicIncludes leaves a file that has a fault as it is, for whoever needs it to report.
+func withPublicIncludes(path string, content []byte) []byte {
+	public := includer{read: func(path string) ([]byte, error) {
+		if info, err := os.Stat(path); err != nil || info.Mode()&0o004 == 0 {
+			return nil, errLeaveInclude
+		}
+		return ReadFile(path)
+	}}
+	written, _ := scan(path, content)
+	items, err := public.resolve(written, []string{path})
+	if err != nil || slices.Equal(items, written) {
+		return content
+	}
+	return format(items)
 }
 
 // isClientFile reports whether clients need the file, however it is protected.

@@ -33,7 +33,7 @@ func TestCombineKeepsASitesSettingsButNotItsOldCluster(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, "as it is", string(files["core-site.xml"]))
 		require.Contains(t, string(files[YARN]), `href="more.xml"`)
-		properties, err := Parse(files[YARN])
+		properties, err := Parse(YARN, files[YARN])
 		require.NoError(t, err)
 		require.Equal(t, map[string]string{
 			"yarn.resourcemanager.address": "new:8032", "yarn.resourcemanager.connect.retry-interval.ms": "9", "yarn.application.classpath": "/opt/a&b/*",
@@ -43,7 +43,7 @@ func TestCombineKeepsASitesSettingsButNotItsOldCluster(t *testing.T) {
 
 func TestCombineNamesADamagedFile(t *testing.T) {
 	_, err := Combine(map[string][]byte{YARN: []byte("<configuration>\n<property>")}, heddle)
-	require.ErrorContains(t, err, "read yarn-site.xml: XML syntax error on line 2")
+	require.ErrorContains(t, err, "yarn-site.xml:2: not well-formed XML")
 }
 
 func TestReadDirLeavesPrivateFiles(t *testing.T) {
