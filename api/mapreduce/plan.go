@@ -1,6 +1,7 @@
 package mapreduce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,7 +86,7 @@ func (p *planner) checkOutput(ctx context.Context, location string) error {
 	p.Output, p.Roots = store.URL(dir), p.stores.Roots()
 	if exists, err := storage.Exists(ctx, store, dir); exists {
 		return fmt.Errorf("the output directory %s already exists", location)
-	} else if err != nil {
+	} else if err = cmp.Or(err, storage.CheckWritable(ctx, store, dir)); err != nil {
 		return fmt.Errorf("output %s: %w", location, err)
 	}
 	return nil

@@ -19,6 +19,7 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/mr/job"
 	"heddle/internal/mr/master"
+	"heddle/internal/storage/access"
 )
 
 // Submission is a job that is ready to be submitted.
@@ -148,6 +149,9 @@ func (p *planner) completeMaster(ctx context.Context, c *client.Client, spec *he
 		return err
 	}
 	credentials, err := client.StorageSecrets(spec.Files, p.Roots...)
+	if err == nil {
+		err = access.ApplyJobSettings(credentials, p.Output, p.Settings)
+	}
 	if err != nil {
 		return err
 	}

@@ -14,8 +14,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 	"github.com/aws/aws-sdk-go-v2/credentials/endpointcreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/ssocreds"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"github.com/aws/aws-sdk-go-v2/service/sso"
+	"github.com/aws/aws-sdk-go-v2/service/ssooidc"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go/logging"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
@@ -42,11 +46,10 @@ func awsChain() (func() (access.Keys, error), error) {
 		return nil, err
 	}
 	instance := imds.NewFromConfig(settings, func(o *imds.Options) { o.HTTPClient, o.Retryer = metadata, aws.NopRetryer{} })
+	options = append(options, withConfiguredEndpoints(settings)...)
 	chain, err := config.LoadDefaultConfig(context.Background(), append(options,
 		config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = instance }),
 		config.WithEndpointCredentialOptions(func(o *endpointcreds.Options) { o.HTTPClient = metadata }),
-		// A job's keys are not renewed. An hour is what every role allows.
-		config.WithAssumeRoleCredentialOptions(func(o *stscreds.AssumeRoleOptions) { o.Duration = cmp.Or(o.Duration, time.Hour) }),
 		config.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = renewalLead }),
 	)...)
 	return func() (access.Keys, error) {
@@ -62,6 +65,31 @@ func awsChain() (func() (access.Keys, error), error) {
 		}
 		return keys, err
 	}, err
+}
+
+// withConfiguredEndpoints makes AWS_ENDPOINT_URL hold for the chain's own calls. The SDK builds
+// their clients before it has read that, and would send another server's tokens to Amazon.
+func withConfiguredEndpoints(settings aws.Config) []func(*config.LoadOptions) error {
+	return []func(*config.LoadOptions) error{
+		config.WithWebIdentityRoleCredentialOptions(func(o *stscreds.WebIdentityRoleOptions) { o.Client = sts.NewFromConfig(settings) }),
+		config.WithAssumeRoleCredentialOptions(func(o *stscreds.AssumeRoleOptions) {
+			if built, ok := o.Client.(*sts.Client); ok {
+				o.Client = sts.NewFromConfig(settings, func(o *sts.Options) { o.Credentials = built.Options().Credentials })
+			}
+			// A job's keys are not renewed. An hour is what every role allows.
+			o.Duration = cmp.Or(o.Duration, time.Hour)
+		}),
+		config.WithSSOProviderOptions(func(o *ssocreds.Options) {
+			if built, ok := o.Client.(*sso.Client); ok {
+				o.Client = sso.NewFromConfig(settings, func(o *sso.Options) { o.Region = built.Options().Region })
+			}
+		}),
+		config.WithSSOTokenProviderOptions(func(o *ssocreds.SSOTokenProviderOptions) {
+			if built, ok := o.Client.(*ssooidc.Client); ok {
+				o.Client = ssooidc.NewFromConfig(settings, func(o *ssooidc.Options) { o.Region = built.Options().Region })
+			}
+		}),
+	}
 }
 
 func dialMetadata(ctx context.Context, network, address string) (net.Conn, error) {

@@ -29,6 +29,9 @@ func startAWS(t *testing.T) *mockAWS {
 	m := &mockAWS{t: t, dir: withoutAWS(t)}
 	m.Server = httptest.NewServer(m)
 	t.Cleanup(m.Close)
+	// The SDK has looked for the home directory before the test changed it.
+	t.Setenv("AWS_CONFIG_FILE", m.dir+"/config")
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", m.dir+"/credentials")
 	t.Setenv("AWS_ENDPOINT_URL", m.URL)
 	t.Setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", m.URL)
 	return m
@@ -47,6 +50,8 @@ func (m *mockAWS) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/federation/credentials":
 		fmt.Fprintf(w, `{"roleCredentials": {"accessKeyId": "sso by %s", "secretAccessKey": "k", "sessionToken": "t", "expiration": %d}}`,
 			r.Header.Get("X-Amz-Sso_bearer_token"), expires.UnixMilli())
+	case r.URL.Path == "/token":
+		fmt.Fprint(w, `{"accessToken": "login", "expiresIn": 3600}`)
 	case r.Method == http.MethodPut:
 		w.Header().Set("X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "60")
 		fmt.Fprint(w, "token")
@@ -78,7 +83,8 @@ func keyID(t *testing.T) (string, error) {
 
 func TestEveryKindOfAWSProfileGivesKeys(t *testing.T) {
 	m := startAWS(t)
-	m.write(fmt.Sprintf("sso/cache/%x.json", sha1.Sum([]byte("company"))), `{"accessToken": "login", "expiresAt": "2999-01-01T00:00:00Z"}`)
+	m.write(fmt.Sprintf("sso/cache/%x.json", sha1.Sum([]byte("company"))),
+		`{"accessToken": "stale", "expiresAt": "2001-01-01T00:00:00Z", "refreshToken": "r", "clientId": "c", "clientSecret": "s"}`)
 	m.write("credentials", "[plain]\naws_access_key_id=written # a comment\naws_secret_access_key=k\n")
 	m.write("config", fmt.Sprintf(`
 [profile role]

@@ -52,7 +52,7 @@ func TestS3KeysAreTakenAsTheyAre(t *testing.T) {
 		"d/../a": {"d/../a"}, "d//a*": {"d//a"}, "/d": {"/d/a"},
 	} {
 		var stores job.Stores
-		files, err := job.ListInputs(t.Context(), &stores, []string{"s3://bucket/" + input})
+		files, err := job.ListInputs(t.Context(), &stores, []string{"s3://bucket/" + input}, job.ReadSubdirectories)
 		require.NoError(t, err, input)
 		var got []string
 		for _, file := range files {

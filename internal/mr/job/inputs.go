@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -133,7 +134,7 @@ func (l *lister) add(ctx context.Context, store storage.FS, entries []storage.En
 		switch {
 		case depth > 0 && hidden(entry.Path):
 		case !entry.IsDir:
-			if err := checkReadable(url, entry.Size); err != nil {
+			if err := cmp.Or(entry.Unreadable, checkReadable(url, entry.Size)); err != nil {
 				return err
 			}
 			l.files = append(l.files, File{url, entry.Size, entry.Version})
