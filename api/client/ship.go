@@ -55,7 +55,8 @@ func (c *Client) Ship(ctx context.Context, path string) (*heddlev1.ShippedFile, 
 	return shipped, nil
 }
 
-// shipURL pins a file's size where it can, so that a wrong URL fails before anything is submitted.
+// shipURL pins a file's size and time where it can, so that a wrong URL fails
+// before anything is submitted, and every container gets the same file.
 func shipURL(ctx context.Context, url string) (*heddlev1.ShippedFile, error) {
 	location, err := access.Parse(url)
 	if err == nil {
@@ -66,10 +67,12 @@ func shipURL(ctx context.Context, url string) (*heddlev1.ShippedFile, error) {
 	}
 	shipped := &heddlev1.ShippedFile{Name: filepath.Base(location.Path), Source: &heddlev1.ShippedFile_Url{Url: location.String()}}
 	// Only the nodes may have a file:// URL.
-	if location.Scheme != "file" && access.Backends.FileSize != nil {
-		if shipped.SizeBytes, err = access.Backends.FileSize(ctx, url); err != nil {
+	if location.Scheme != "file" && access.Backends.Describe != nil {
+		size, modified, err := access.Backends.Describe(ctx, url)
+		if err != nil {
 			return nil, fmt.Errorf("cannot ship a file: %w", err)
 		}
+		shipped.SizeBytes, shipped.ModifiedAtMs = size, max(modified.UnixMilli(), 0)
 	}
 	return shipped, nil
 }

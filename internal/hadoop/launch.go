@@ -33,7 +33,7 @@ func launchSpec(launch *pb.LaunchContext, user string, conf map[string][]byte) (
 		Shell: shellText(launch.GetCommand()), Env: launch.GetEnv(),
 		Secrets: map[string][]byte{tokenFile: tokens}, ServiceData: launch.GetServiceData(),
 	}
-	if len(servers) > 0 {
+	if conf["core-site.xml"] != nil || conf["hdfs-site.xml"] != nil {
 		if spec.Secrets[access.SecretName], err = access.HDFSSecret(user, servers); err != nil {
 			return nil, err
 		}

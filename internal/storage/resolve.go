@@ -1,14 +1,16 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"heddle/internal/storage/access"
 )
 
 func init() {
-	access.Backends.FileSize, access.Backends.AWSChain = fileSize, awsChain
+	access.Backends.Describe, access.Backends.AWSChain = describe, awsChain
 }
 
 // Resolve returns the file system that holds a location, as access.Parse takes it, and the path within it.
@@ -70,15 +72,12 @@ func open(life context.Context, a access.Access, place access.Location, c caller
 	return store, place.Path, err
 }
 
-func fileSize(ctx context.Context, location string) (int64, error) {
+func describe(ctx context.Context, location string) (size int64, modified time.Time, err error) {
 	store, path, err := Resolve(location)
 	if err != nil {
-		return 0, err
+		return 0, time.Time{}, err
 	}
 	defer store.Close()
 	entry, err := store.Stat(ctx, path)
-	if err != nil {
-		return 0, err
-	}
-	return entry.Size, entry.Unreadable
+	return entry.Size, entry.ModTime, cmp.Or(err, entry.Unreadable)
 }

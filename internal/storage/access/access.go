@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"time"
 
 	"heddle/api/heddlev1"
 )
@@ -20,8 +21,8 @@ const SecretName = ".heddle-storage"
 
 // Backends is filled in by package storage.
 var Backends struct {
-	// FileSize asks a server for the size of a file.
-	FileSize func(ctx context.Context, location string) (int64, error)
+	// Describe asks a server about a file.
+	Describe func(ctx context.Context, location string) (size int64, modified time.Time, err error)
 	// AWSChain returns a source of keys from the AWS SDK's credential chain.
 	AWSChain func() (func() (Keys, error), error)
 }
