@@ -108,12 +108,12 @@ func TestBadArchivesAreRefused(t *testing.T) {
 		packed []byte
 	}{
 		{"lies outside", tarOf(t, "a/../../x=")},
-		{"lies outside", tarOf(t, "/tmp/x=")},
+		{"lies outside", tarOf(t, "/../tmp/x=")},
 		{"lies outside", zipOf(t, "../x", "")},
 		{"lies outside", tarOf(t, "up->..")},
 		{"lies outside", tarOf(t, "a/here->..", "up->a/here/..")},
 		{"never ends", tarOf(t, "a->b", "b->a")},
-		{"both as a directory", tarOf(t, "out->/tmp", "out/x=")},
+		{"behind a link", tarOf(t, "out->/tmp", "out/x=")},
 		{"not one of its files", tarOf(t, "h=>/etc/passwd")},
 		{"levels", tarOf(t, strings.Repeat("d/", 200)+"x=")},
 		{"more than 1MiB", zipOf(t, "bomb", strings.Repeat("0", 2<<20))},

@@ -2,10 +2,10 @@ package localize
 
 import (
 	"archive/zip"
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 )
 
@@ -15,7 +15,10 @@ func openZip(file io.ReaderAt, size int64) (*zip.Reader, error) {
 	archive, err := zip.NewReader(guard, size)
 	guard.done = true
 	if errors.Is(err, zip.ErrFormat) {
-		err = fmt.Errorf("it is not a zip, jar, tar, tar.gz or tar.bz2 archive: %w", err)
+		err = errNoArchive
+		if startsWith(bufio.NewReader(io.NewSectionReader(file, 0, size)), "PK\x03\x04") {
+			err = errCutShort
+		}
 	}
 	return archive, err
 }
