@@ -24,7 +24,8 @@ func (s *Server) GetJobReport(ctx context.Context, req *heddlev1.AppRequest) (*h
 		return nil, err
 	}
 	report, err := s.logs.Reports.Get(ctx, id)
-	return report, storageFailure(err)
+	app, _ := s.app(ctx, id) // a report may outlast its application
+	return report.AsOf(app), storageFailure(err)
 }
 
 func (s *Server) saveReportSoon(id ids.App) {
