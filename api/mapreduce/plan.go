@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"heddle/internal/mr/job"
+	"heddle/internal/mr/master"
 	"heddle/internal/mr/records"
 	"heddle/internal/mr/task"
 	"heddle/internal/resource"
@@ -85,7 +86,7 @@ func (p *planner) checkOutput(ctx context.Context, location string) error {
 	dir = clean
 	p.Output, p.Roots = store.URL(dir), p.stores.Roots()
 	if exists, err := storage.Exists(ctx, store, dir); exists {
-		return fmt.Errorf("the output directory %s already exists", location)
+		return master.Exists(ctx, store, dir, location)
 	} else if err = cmp.Or(err, storage.CheckWritable(ctx, store, dir)); err != nil {
 		return fmt.Errorf("output %s: %w", location, err)
 	}

@@ -56,6 +56,9 @@ func clusterOn(t *testing.T, server StorageServer) {
 	_, err = store.Stat(t.Context(), "/failed")
 	require.ErrorIs(t, err, fs.ErrNotExist)
 
+	t.Log("others' files in a job's output")
+	othersFilesStay(t, c, server, store)
+
 	require.NotContains(t, c.Nodes[0].Log(), "does not see")
 	seen := c.RM.Log() + c.Nodes[0].Log() + c.Nodes[1].Log()
 	for _, app := range c.Apps() {

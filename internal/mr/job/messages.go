@@ -65,6 +65,8 @@ type Status struct {
 	Progress float64
 	// Message is the task's own word on what it is doing.
 	Message string
+	// Outage is the storage's error, while the attempt waits for it.
+	Outage string
 	// Shuffled is set when a reducer has all its input.
 	Shuffled bool
 	// Unreadable lists map output that a reducer could not get.
@@ -117,10 +119,15 @@ func (c Counters) Task(name string) int64 { return c[Counter{GroupTask, name}] }
 // Add adds other's counts. Those that end in _MAX keep the larger.
 func (c Counters) Add(other Counters) {
 	for counter, value := range other {
-		if counter.BuiltIn() && strings.HasSuffix(counter.Name, "_MAX") {
-			c[counter] = max(c[counter], value)
-		} else {
-			c[counter] += value
-		}
+		c.Count(counter, value)
+	}
+}
+
+// Count adds one count, as Add does.
+func (c Counters) Count(counter Counter, value int64) {
+	if counter.BuiltIn() && strings.HasSuffix(counter.Name, "_MAX") {
+		c[counter] = max(c[counter], value)
+	} else {
+		c[counter] += value
 	}
 }

@@ -10,8 +10,12 @@ import (
 	"heddle/internal/mr/job"
 )
 
-// maxDiagnostics bounds what is kept of a failure's reason.
-const maxDiagnostics = 6 << 10
+// What is kept of a failure's reason: this much for the latest failures, and its start for the others.
+const (
+	maxDiagnostics   = 6 << 10
+	maxExplained     = 500
+	briefDiagnostics = 200
+)
 
 func (m *master) name(a *attempt) string { return a.ID.Name(m.plan.AppID) }
 
@@ -58,6 +62,7 @@ func (m *master) heard(a *attempt, status *job.Status) {
 	if status.Message != "" {
 		a.message = status.Message
 	}
+	a.outage = status.Outage
 	if status.Shuffled {
 		a.Shuffled = m.now
 	}
@@ -67,14 +72,21 @@ func (m *master) heard(a *attempt, status *job.Status) {
 	switch result := status.Result; {
 	case result == nil:
 	case result.Failure == "":
-		a.Result = *result
+		a.Result.Files, a.counts = result.Files, m.counterNames.pack(result.Counters)
+		if a.ID.Kind == job.Map {
+			m.gauges.outputBytes += result.Counters.Task("MAP_OUTPUT_MATERIALIZED_BYTES")
+			m.gauges.sized++
+		}
 		m.end(a, succeeded, "")
 	default:
 		// Its worker is done, and need not be stopped.
 		m.dismiss(a.container)
-		if result.Blameless {
+		switch {
+		case result.Blameless:
 			m.end(a, killed, result.Failure)
-		} else {
+		case result.Outage:
+			m.end(a, m.metOutage(a), result.Failure)
+		default:
 			m.end(a, failed, result.Failure)
 		}
 	}
@@ -90,11 +102,11 @@ func (m *master) end(a *attempt, how outcome, reason string) {
 	m.count("MB_MILLIS_"+plural(t.kind), elapsed*size.MemoryMiB)
 	m.count("VCORES_MILLIS_"+plural(t.kind), elapsed*size.Vcores)
 	if how == succeeded {
-		c.state = idle
+		c.state, t.outages = idle, 0
 		m.log.Infof("%s succeeded", m.name(a))
 		p := m.phases[t.kind]
 		p.doneTime, p.timed = p.doneTime+m.workTime(a), p.timed+1
-		m.output.remember(a.record)
+		m.output.journal.add(a.record)
 		m.win(a)
 		return
 	}
@@ -108,18 +120,14 @@ func (m *master) end(a *attempt, how outcome, reason string) {
 // win makes a the one attempt of its task that counts.
 func (m *master) win(a *attempt) {
 	a.outcome, a.progress, a.task.winner = succeeded, 1, a
-	for counter := range a.Result.Counters {
-		if !counter.BuiltIn() {
-			m.ownCounters[counter] = true
-		}
-	}
-	if len(m.ownCounters) > m.config.MaxCounters {
+	if m.counterNames.own > m.config.MaxCounters {
 		m.fail(fmt.Errorf("the job has more than %d counters: raise mapreduce.job.counters.max", m.config.MaxCounters))
 	}
 	m.settle(a.task, m.name(a)+" finished first")
 	if a.ID.Kind == job.Map && m.plan.Reduces > 0 {
-		m.served[m.name(a)] = a
-		m.announce(job.MapOutput{Map: a.ID.Task, Attempt: m.name(a), Node: a.Node})
+		name := m.name(a)
+		m.served[name] = a
+		m.announce(job.MapOutput{Map: a.ID.Task, Attempt: name, Node: a.Node})
 	}
 }
 
@@ -139,7 +147,8 @@ func (m *master) settle(t *task, reason string) {
 // retry puts an unsuccessful attempt's task back in line, unless it has failed too often.
 func (m *master) retry(a *attempt, how outcome, reason string) {
 	t, p := a.task, m.phases[a.ID.Kind]
-	a.outcome, a.Result.Failure = how, reason[:min(len(reason), maxDiagnostics)]
+	a.outcome = how
+	m.explain(a, reason)
 	if how == killed {
 		m.count("NUM_KILLED_"+plural(t.kind), 1)
 		m.log.Infof("%s was killed: %s", m.name(a), reason)
@@ -147,11 +156,12 @@ func (m *master) retry(a *attempt, how outcome, reason string) {
 		m.count("NUM_FAILED_"+plural(t.kind), 1)
 		m.log.Warnf("%s failed: %s", m.name(a), reason)
 		t.failures++
+		t.readyAt = m.now.Add(failurePolicy.Delay(t.failures))
 	}
 	switch {
 	case t.done || len(t.running) > 0:
 	case t.failures < p.config.MaxAttempts:
-		p.enqueue(t, &p.retries)
+		m.requeue(t)
 	case (p.skipped+1)*100 <= p.config.MaxFailedPercent*len(p.tasks):
 		p.skipped++
 		t.winner = nil
@@ -165,6 +175,15 @@ func (m *master) retry(a *attempt, how outcome, reason string) {
 			what += " (" + t.split.String() + ")"
 		}
 		m.fail(fmt.Errorf("%s failed %s, last in %s: %s", what, english.Count(t.failures, "time"), a.Container, a.Result.Failure))
+	}
+}
+
+func (m *master) explain(a *attempt, reason string) {
+	start := func(text string, limit int) string { return strings.Clone(text[:min(len(text), limit)]) }
+	a.Result.Failure = start(reason, maxDiagnostics)
+	if m.explained = append(m.explained, a); len(m.explained) > maxExplained {
+		oldest := &m.explained[0].Result
+		oldest.Failure, m.explained = start(oldest.Failure, briefDiagnostics), m.explained[1:]
 	}
 }
 
@@ -184,7 +203,7 @@ func (m *master) complain(failure job.FetchFailure) {
 		return
 	}
 	if a.complaints++; failure.Gone || outputIsLost(m.config, a.complaints, m.census().shuffling) {
-		m.loseOutput(a, failed, "reducers cannot read its output: "+failure.Cause)
+		m.loseOutput(a, m.unserved(a), "reducers cannot read its output: "+failure.Cause)
 	}
 }
 

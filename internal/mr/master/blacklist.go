@@ -1,6 +1,10 @@
 package master
 
-import "time"
+import (
+	"time"
+
+	"heddle/internal/mr/job"
+)
 
 // blacklistPatience is how long a job with no containers keeps avoiding hosts. They may be the only ones it can use.
 const blacklistPatience = 5 * time.Second
@@ -8,6 +12,8 @@ const blacklistPatience = 5 * time.Second
 // hosts tracks where tasks fail.
 type hosts struct {
 	failures map[string]int
+	// silent holds the attempts that timed out, by node.
+	silent map[string][]*attempt
 	// nodes holds the nodes that have granted containers, by host.
 	nodes        map[string]map[string]bool
 	clusterNodes int
@@ -18,7 +24,7 @@ type hosts struct {
 }
 
 func newHosts() hosts {
-	return hosts{failures: map[string]int{}, nodes: map[string]map[string]bool{}, avoided: map[string]bool{}}
+	return hosts{failures: map[string]int{}, silent: map[string][]*attempt{}, nodes: map[string]map[string]bool{}, avoided: map[string]bool{}}
 }
 
 func (h *hosts) saw(node string, now time.Time) {
@@ -27,6 +33,13 @@ func (h *hosts) saw(node string, now time.Time) {
 		h.nodes[host] = map[string]bool{}
 	}
 	h.nodes[host][node], h.lastActive = true, now
+}
+
+func (h *hosts) nodeCount() (count int) {
+	for _, nodes := range h.nodes {
+		count += len(nodes)
+	}
+	return count
 }
 
 func (m *master) blame(node string) {
@@ -38,7 +51,8 @@ func (m *master) blame(node string) {
 
 func (m *master) updateBlacklist() {
 	h := &m.hosts
-	if len(m.containers) > 0 && m.starvedSince.Equal(m.now) {
+	pausing := m.phases[job.Map].paused.size+m.phases[job.Reduce].paused.size > 0
+	if pausing || len(m.containers) > 0 && m.starvedSince.Equal(m.now) {
 		h.lastActive = m.now
 	}
 	listedNodes := 0

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"go.uber.org/zap"
@@ -52,6 +53,8 @@ func Main(ctx context.Context, load engine.Loader) error {
 		m.enclosing = id.String()
 		ctx, err = m.runInside(ctx, cluster, load)
 	} else {
+		// Left to itself, the collector lets the heap grow to twice what is in use.
+		debug.SetMemoryLimit(m.config.MasterSize(plan).MemoryMiB << 20 * 3 / 4)
 		err = m.awaitWorkers()
 	}
 	if err == nil {
@@ -83,6 +86,7 @@ func (m *master) runInside(ctx context.Context, cluster *appmaster.Master, load 
 	if err != nil {
 		return ctx, err
 	}
+	host.Enclosed = true
 	m.cluster = newInProcess(m, *host, load, 1)
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
@@ -110,6 +114,7 @@ func (m *master) awaitWorkers() error {
 	if err != nil {
 		return fmt.Errorf("listen for tasks: %w", err)
 	}
+	m.gauges.probe = shuffle.NewClient(host.CA, m.plan.AppID, host.Secret, 1).Measure
 	m.spec.Env[job.EnvMaster] = address
 	m.spec.ServiceData = map[string][]byte{shuffle.Name: []byte(host.Secret)}
 	m.spec.Secrets = map[string][]byte{job.SecretFile: []byte(host.Secret)}

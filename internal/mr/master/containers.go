@@ -108,6 +108,7 @@ func (m *master) takeNews() error {
 				m.loseOutput(a, killed, "its node was lost")
 			}
 		}
+		m.forgiveSilence(node)
 	}
 	return nil
 }
@@ -143,17 +144,20 @@ func (m *master) exited(exit *heddlev1.Exit) {
 	delete(m.containers, c.id)
 }
 
-// lose ends a container's work. If it failed before it could take a task, that counts against one that waits.
-func (m *master) lose(c *container, how outcome, reason string) {
+// lose ends a container's work, and returns the attempt that ends with it, if any.
+// If it failed before it could take a task, that counts against one that waits.
+func (m *master) lose(c *container, how outcome, reason string) *attempt {
 	if c.state == starting && how == failed {
 		if t := m.phases[c.kind].next(hostOf(c.node), false); t != nil {
 			m.begin(t, c)
 		}
 	}
-	if c.attempt != nil {
-		m.end(c.attempt, how, reason)
+	a := c.attempt
+	if a != nil {
+		m.end(a, how, reason)
 	}
 	m.dismiss(c)
+	return a
 }
 
 // dismiss lets a container go. A worker exits by itself when it is hung up on.
@@ -179,12 +183,12 @@ func (m *master) expire() {
 			m.cluster.Release(c.id)
 		case limit == 0:
 		case c.state == starting && m.now.Sub(c.since) > max(limit, time.Minute):
-			m.lose(c, failed, fmt.Sprintf("its container %s did not start within %s", c.id, max(limit, time.Minute)))
+			m.timeOut(c, fmt.Sprintf("its container %s did not start within %s", c.id, max(limit, time.Minute)))
 		case c.state != busy:
 		case c.kind == job.Reduce && c.attempt.Shuffled.IsZero() && !m.phases[job.Map].finished():
 			c.attempt.heard = m.now // it is waiting for maps
 		case m.now.Sub(c.attempt.heard) > limit:
-			m.lose(c, failed, fmt.Sprintf("timed out: it made no progress for %s (mapreduce.task.timeout)", limit))
+			m.timeOut(c, fmt.Sprintf("timed out: it made no progress for %s (mapreduce.task.timeout)", limit))
 		}
 	}
 }
@@ -194,6 +198,7 @@ func (m *master) handle(e event) {
 	switch {
 	case e.status == nil && c != nil && c.state == starting:
 		c.link, c.state = e.link, idle
+		m.gauges.startTime, m.gauges.started = m.gauges.startTime+m.now.Sub(c.since), m.gauges.started+1
 		c.link.send(job.Order{Setup: &m.plan.Setup})
 	case c == nil || c.link != e.link:
 		e.link.close()

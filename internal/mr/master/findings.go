@@ -70,13 +70,13 @@ func (m *master) mapSkew() string {
 }
 
 func (m *master) reduceSkew() string {
-	records := func(a *attempt) int64 { return a.Result.Counters.Task("REDUCE_INPUT_RECORDS") }
+	records := func(a *attempt) int64 { return a.counts.builtIn().Task("REDUCE_INPUT_RECORDS") }
 	worst, most, mean := outlier(m.phases[job.Reduce].winners(), records, minSkewRecords)
 	if worst == nil {
 		return ""
 	}
 	return fmt.Sprintf("Skew: reduce %d got %d records under %s, and the others %d on average. A combiner or another partitioner may help.",
-		worst.ID.Task, most, english.Count(worst.Result.Counters.Task("REDUCE_INPUT_GROUPS"), "key"), mean)
+		worst.ID.Task, most, english.Count(worst.counts.builtIn().Task("REDUCE_INPUT_GROUPS"), "key"), mean)
 }
 
 // idleReducers remarks on reducers that spent most of their time waiting for maps.
@@ -89,9 +89,9 @@ func (m *master) idleReducers() string {
 			count, total = count+1, total+waited
 		}
 	}
-	if count == 0 {
+	if count == 0 || m.config.AutoSlowstart {
 		return ""
 	}
-	return fmt.Sprintf("%s sat waiting for maps, for %s on average. A higher --slowstart would leave that room to others.",
+	return fmt.Sprintf("%s sat waiting for maps, for %s on average. --slowstart auto would leave that room to others.",
 		english.Count(count, "reducer"), english.Duration(total/time.Duration(count)))
 }

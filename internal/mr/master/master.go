@@ -71,10 +71,13 @@ type master struct {
 	headroom         job.Size
 	hosts            hosts
 	tally            job.Counters
-	ownCounters      map[job.Counter]bool
-	failure          error
-	progress         *heddlev1.Progress
-	final            *heddlev1.JobReport
+	counterNames     counterNames
+	gauges           gauges
+	// explained holds the latest attempts whose reasons for failing are kept whole.
+	explained []*attempt
+	failure   error
+	progress  *heddlev1.Progress
+	final     *heddlev1.JobReport
 
 	now, started, slowstartAt, mapsDoneAt time.Time
 	starvedSince, nextSpeculation         time.Time
@@ -86,8 +89,11 @@ func newMaster(plan *job.Plan, number int, log *zap.SugaredLogger) (*master, err
 	if err != nil {
 		return nil, err
 	}
+	if plan.Uber || config.AutoSlowstart {
+		config.Slowstart = big.NewRat(1, 1) // which a forecast may lower
+	}
 	if plan.Uber {
-		config.Slowstart = big.NewRat(1, 1)
+		config.AutoSlowstart = false
 		for _, task := range []*job.TaskConfig{&config.Map, &config.Reduce} {
 			task.MaxAttempts, task.Speculative = 1, false
 		}
@@ -95,13 +101,16 @@ func newMaster(plan *job.Plan, number int, log *zap.SugaredLogger) (*master, err
 	m := &master{
 		plan: plan, config: config, log: log, events: make(chan event, 256), stopped: make(chan struct{}),
 		policy: newPolicy(config, plan.Maps), containers: map[string]*container{}, served: map[string]*attempt{},
-		asked: map[int32]int{}, hosts: newHosts(), tally: job.Counters{}, ownCounters: map[job.Counter]bool{},
+		asked: map[int32]int{}, hosts: newHosts(), tally: job.Counters{}, counterNames: counterNames{numbers: map[job.Counter]int{}},
 		now: time.Now(), started: time.Now(),
 	}
 	firstTry := (number - 1) * triesPerMaster
 	m.phases[job.Map] = newPhase(job.Map, &config.Map, plan.Splits, firstTry)
 	m.phases[job.Reduce] = newPhase(job.Reduce, &config.Reduce, make([]job.Split, plan.Reduces), firstTry)
 	m.output = newOutput(plan, number, log)
+	m.output.waiting = func(err error) {
+		m.audience.SetProgress(m.progress.GetFraction(), printable("waiting for the storage: "+err.Error()))
+	}
 	return m, nil
 }
 
@@ -116,9 +125,7 @@ func (m *master) last() *phase {
 // run takes the job to its end: its output committed, or else removed. After errInterrupted it is neither.
 func (m *master) run(ctx context.Context) error {
 	defer close(m.stopped)
-	// Once begun, a commit or an abort is seen through.
-	lasting := context.WithoutCancel(ctx)
-	recovered, err := m.output.open(lasting)
+	recovered, err := m.output.open(ctx, m.counterNames.pack)
 	if err != nil {
 		return err
 	}
@@ -130,18 +137,20 @@ func (m *master) run(ctx context.Context) error {
 		err = cmp.Or(m.publish(ctx), err)
 	}
 	if err == nil {
-		err = m.output.commit(lasting, append(m.phases[job.Map].winners(), m.phases[job.Reduce].winners()...))
+		err = m.output.commit(ctx, append(m.phases[job.Map].winners(), m.phases[job.Reduce].winners()...))
 	}
-	m.output.closeJournal()
-	if err != nil && !errors.Is(err, errInterrupted) {
-		err = errors.Join(err, m.output.abort(lasting))
+	switch {
+	case errors.Is(err, errInterrupted):
+		m.output.handOver(ctx)
+	case err != nil:
+		err = errors.Join(err, m.output.abort(ctx))
 	}
 	return err
 }
 
 func (m *master) runTasks(ctx context.Context) error {
 	m.log.Infof("The job has %d maps and %d reduces", m.plan.Maps, m.plan.Reduces)
-	if m.plan.Reduces > 0 && m.phases[job.Map].done < m.policy.needed {
+	if m.plan.Reduces > 0 && !m.config.AutoSlowstart && m.phases[job.Map].done < m.policy.needed {
 		m.log.Infof("Reduce slow start threshold not met: it needs %d of %d maps completed", m.policy.needed, m.plan.Maps)
 	}
 	reports := make(chan *heddlev1.JobReport, 1)
@@ -150,8 +159,10 @@ func (m *master) runTasks(ctx context.Context) error {
 	defer ticker.Stop()
 	m.showProgress()
 	for m.failure == nil && !m.last().finished() {
+		reducersDue := m.tuneSlowstart(ctx)
 		m.schedule()
 		select {
+		case m.now = <-reducersDue:
 		case <-ctx.Done():
 			return errInterrupted
 		case <-m.cluster.Ready():
@@ -166,6 +177,7 @@ func (m *master) runTasks(ctx context.Context) error {
 			}
 		case m.now = <-ticker.C:
 			m.expire()
+			m.resume()
 			m.speculate()
 			m.showProgress()
 			m.offerReport(reports)

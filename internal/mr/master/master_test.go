@@ -70,6 +70,8 @@ type rig struct {
 	avoided []string
 	// refusal is the cluster's answer to a report.
 	refusal error
+	// prepare may change a master before it runs.
+	prepare func(*master)
 }
 
 func newRig(t *testing.T, mapCount, reduces, slots int, settings map[string]string) *rig {
@@ -112,6 +114,9 @@ func (r *rig) run(ctx context.Context, number int) error {
 	load := func(map[string]string) (engine.Program, error) { return program, nil }
 	r.inProcess = newInProcess(m, engine.Host{Node: "host:1", LocalDirs: []string{r.scratch}, Log: io.Discard}, load, r.slots)
 	m.cluster, m.audience = r, r
+	if r.prepare != nil {
+		r.prepare(m)
+	}
 	defer r.awaitWorkers()
 	return m.run(ctx)
 }
@@ -334,7 +339,7 @@ func TestRestartCompletesACommit(t *testing.T) {
 	defer crash()
 	// A later master's mark stops the first just before it would publish.
 	r.before = func(*engine.Attempt) error {
-		return os.WriteFile(filepath.Join(r.out, temporaryDir, r.plan.AppID, "master-000002"), nil, 0o600)
+		return os.WriteFile(filepath.Join(r.out, job.TemporaryDir, r.plan.AppID, "master-000002"), nil, 0o600)
 	}
 	require.ErrorIs(t, r.run(ctx, 1), errInterrupted)
 	require.NoFileExists(t, filepath.Join(r.out, "part-r-00000"))
@@ -357,7 +362,7 @@ func TestAnAttemptThatIsOverLeavesTheCommitToTheNext(t *testing.T) {
 
 func TestAnotherJobsDirectoryIsLeftAlone(t *testing.T) {
 	r := newRig(t, 1, 1, 1, nil)
-	theirs := filepath.Join(r.out, temporaryDir, "application_1_0002")
+	theirs := filepath.Join(r.out, job.TemporaryDir, "application_1_0002")
 	require.NoError(t, os.MkdirAll(theirs, 0o700))
 	for _, number := range []int{1, 2} {
 		require.ErrorIs(t, r.run(t.Context(), number), os.ErrExist)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -26,8 +27,10 @@ const (
 func (m *master) showProgress() {
 	var partly [2]float64
 	var fetching int
+	var outage bool
 	for _, c := range m.containers {
 		if a := c.attempt; a != nil && a == a.task.running[0] {
+			outage = outage || a.outage != ""
 			partly[c.kind] += a.progress
 			if c.kind == job.Reduce && a.Shuffled.IsZero() {
 				fetching++
@@ -43,9 +46,12 @@ func (m *master) showProgress() {
 		}
 	}
 	message := strings.Join(words, ", ")
-	if m.plan.Reduces > 0 && !m.phases[job.Map].finished() && !m.last().finished() {
+	switch {
+	case outage || m.pausedByOutage():
+		message += " waiting for the storage"
+	case m.plan.Reduces > 0 && !m.phases[job.Map].finished() && !m.last().finished():
 		message += " waiting for maps"
-	} else if fetching > 0 {
+	case fetching > 0:
 		message += " fetching"
 	}
 	if failures := m.jobCount("NUM_FAILED_MAPS") + m.jobCount("NUM_FAILED_REDUCES"); failures > 0 {
@@ -123,6 +129,9 @@ func (m *master) report() *heddlev1.JobReport {
 		Slowstart: slowstart, SlowstartMaps: int32(m.policy.needed), SlowstartAtMs: milliseconds(m.slowstartAt),
 		StartedAtMs: milliseconds(m.started), Counters: m.counters(),
 	}
+	if report.SlowstartReason = m.slowstartReason(); report.SlowstartReason != "" {
+		report.Slowstart = math.Round(100*float64(m.policy.needed)/float64(max(m.plan.Maps, 1))) / 100
+	}
 	if m.last().finished() {
 		report.MapsDone = report.Maps // also those whose output was lost after it had been used
 	}
@@ -144,7 +153,9 @@ func (m *master) counters() []*heddlev1.Counter {
 	for _, p := range m.phases {
 		for _, t := range p.tasks {
 			if t.winner != nil {
-				total.Add(t.winner.Result.Counters)
+				for counter, value := range t.winner.counts.all() {
+					total.Count(counter, value)
+				}
 			}
 		}
 	}
@@ -160,12 +171,12 @@ func (m *master) counters() []*heddlev1.Counter {
 }
 
 func (m *master) describe(a *attempt) *heddlev1.TaskAttempt {
-	counts := a.Result.Counters
+	counts := a.counts.builtIn()
 	described := &heddlev1.TaskAttempt{
 		Id: m.name(a), Reduce: a.ID.Kind == job.Reduce, Task: int32(a.ID.Task), State: a.outcome,
 		ContainerId: a.Container, NodeId: a.Node, Speculative: a.Speculative, Progress: float32(a.progress),
 		StartedAtMs: milliseconds(a.Started), ShuffledAtMs: milliseconds(a.Shuffled), FinishedAtMs: milliseconds(a.Finished),
-		Diagnostics:   printable(cmp.Or(a.Result.Failure, a.message)),
+		Diagnostics:   printable(cmp.Or(a.Result.Failure, a.outage, a.message)),
 		InputBytes:    counts[job.Counter{Group: job.GroupFileSystem, Name: "BYTES_READ"}] + counts.Task("REDUCE_SHUFFLE_BYTES"),
 		InputRecords:  counts.Task("MAP_INPUT_RECORDS") + counts.Task("REDUCE_INPUT_RECORDS"),
 		OutputBytes:   counts[job.Counter{Group: job.GroupFileSystem, Name: "BYTES_WRITTEN"}] + counts.Task("MAP_OUTPUT_BYTES"),

@@ -85,6 +85,9 @@ func (m *master) rationReduces() {
 		m.slowstartAt = m.now
 		m.log.Infof("Reduce slow start threshold reached: %d of %d maps completed, %d needed", d.mapsDone, m.plan.Maps, m.policy.needed)
 	}
+	if m.phases[job.Map].paused.size > 0 {
+		decided.ramp = min(decided.ramp, 0) // the room that looks spare is for maps that will be back
+	}
 	m.scheduledReduces += decided.ramp
 	m.preemptReduces(decided.preempt)
 }
@@ -138,7 +141,7 @@ func (m *master) speculate() {
 	}
 	m.nextSpeculation = m.now.Add(speculationScan)
 	for kind, p := range m.phases {
-		if !p.config.Speculative || p.timed == 0 || p.waiting()+p.copies.size > 0 {
+		if !p.config.Speculative || p.timed == 0 || p.waiting()+p.paused.size+p.copies.size > 0 {
 			continue
 		}
 		if t := m.straggler(job.Kind(kind)); t != nil {

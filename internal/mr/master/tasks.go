@@ -15,8 +15,9 @@ type task struct {
 	number int
 	split  job.Split
 	// tries numbers the next attempt.
-	tries, failures int
-	running         []*attempt
+	tries int
+	setbacks
+	running []*attempt
 	// winner is the last attempt that succeeded. It stays when its output is lost.
 	winner *attempt
 	done   bool
@@ -24,13 +25,15 @@ type task struct {
 	line *line
 }
 
-// record is what is kept of an attempt. Its fields are stored in the journal.
+// record is what is kept of an attempt. Its exported fields are stored in the journal.
 type record struct {
 	ID                          job.AttemptID
 	Container, Node             string
 	Started, Shuffled, Finished time.Time
 	Result                      job.Result
 	Speculative                 bool
+	// counts takes the place of Result.Counters, except in the journal.
+	counts counts
 }
 
 type outcome = heddlev1.TaskAttempt_State
@@ -47,8 +50,9 @@ type attempt struct {
 	container *container
 	outcome   outcome
 	progress  float64
-	message   string
-	heard     time.Time
+	// message is its own word on what it is doing, and outage the storage error that holds it up.
+	message, outage string
+	heard           time.Time
 	// complaints counts reducers' failures to fetch its output.
 	complaints int
 }
@@ -75,8 +79,8 @@ func (l *line) first() *task { return l.firstOf(&l.tasks) }
 type phase struct {
 	config *job.TaskConfig
 	tasks  []*task
-	// fresh tasks have never run, retries have, and copies are running slowly.
-	fresh, retries, copies line
+	// fresh tasks have never run, retries have, paused ones will be retries, and copies are running slowly.
+	fresh, retries, paused, copies line
 	// local holds the fresh tasks by the hosts that have their data, and localCounts how many still wait.
 	local         map[string][]*task
 	localCounts   map[string]int32

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // A map's output file is its runs, an index and a footer. The index has an
@@ -38,36 +39,64 @@ func WriteIndex(dst io.Writer, partitions int, spills [][]Run) error {
 	return err
 }
 
-// ReadIndex returns one partition's runs that are not empty. The file need not be trusted.
-func ReadIndex(file io.ReaderAt, size int64, partition int) ([]Run, error) {
+// Index locates the runs in a map's output file, which need not be trusted.
+type Index struct {
+	Partitions, Spills int
+	file               io.ReaderAt
+	start              int64
+}
+
+// OpenIndex reads the footer of a map's output file.
+func OpenIndex(file io.ReaderAt, size int64) (Index, error) {
 	le := binary.LittleEndian
 	footer := make([]byte, footerSize)
 	if _, err := file.ReadAt(footer, size-footerSize); err != nil || !sealed(footer) || string(footer[:4]) != magic {
-		return nil, ErrDamaged
+		return Index{}, ErrDamaged
 	}
 	if version := le.Uint32(footer[4:]); version != formatVersion {
-		return nil, fmt.Errorf("the map output has format %d, and this program reads format %d", version, formatVersion)
+		return Index{}, fmt.Errorf("the map output has format %d, and this program reads format %d", version, formatVersion)
 	}
 	partitions, spills := int64(le.Uint32(footer[8:])), int64(le.Uint32(footer[12:]))
-	if partition < 0 || int64(partition) >= partitions || spills > MaxSpills {
-		return nil, fmt.Errorf("the map output has no partition %d", partition)
+	if spills > MaxSpills || partitions*spills*indexEntrySize > size-footerSize {
+		return Index{}, ErrDamaged
 	}
-	start := size - footerSize - partitions*spills*indexEntrySize
-	index := make([]byte, spills*indexEntrySize)
-	if _, err := file.ReadAt(index, start+int64(partition*len(index))); err != nil {
+	return Index{int(partitions), int(spills), file, size - footerSize - partitions*spills*indexEntrySize}, nil
+}
+
+// Entries returns the runs of count partitions from first: Spills of them for each, empty ones too.
+func (x Index) Entries(first, count int) ([]Run, error) {
+	if first < 0 || first > x.Partitions-count {
+		return nil, fmt.Errorf("the map output has no partition %d", first+count-1)
+	}
+	le := binary.LittleEndian
+	index := make([]byte, count*x.Spills*indexEntrySize)
+	if _, err := x.file.ReadAt(index, x.start+int64(first*x.Spills*indexEntrySize)); err != nil {
 		return nil, ErrDamaged
 	}
-	var runs []Run
-	for ; len(index) > 0; index = index[indexEntrySize:] {
-		run := Run{int64(le.Uint64(index)), int64(le.Uint64(index[8:])), int64(le.Uint64(index[16:]))}
-		if !sealed(index[:indexEntrySize]) || min(run.Offset, run.Length, run.Window, start) < 0 || run.Length > start-run.Offset {
+	runs := make([]Run, 0, count*x.Spills)
+	for entry := range slices.Chunk(index, indexEntrySize) {
+		run := Run{int64(le.Uint64(entry)), int64(le.Uint64(entry[8:])), int64(le.Uint64(entry[16:]))}
+		if !sealed(entry) || min(run.Offset, run.Length, run.Window) < 0 || run.Length > x.start-run.Offset {
 			return nil, ErrDamaged
 		}
-		if run.Length > 0 {
-			runs = append(runs, run)
-		}
+		runs = append(runs, run)
 	}
 	return runs, nil
+}
+
+// Runs returns one partition's runs that are not empty.
+func (x Index) Runs(partition int) ([]Run, error) {
+	runs, err := x.Entries(partition, 1)
+	return slices.DeleteFunc(runs, func(run Run) bool { return run.Length == 0 }), err
+}
+
+// ReadIndex returns one partition's runs that are not empty.
+func ReadIndex(file io.ReaderAt, size int64, partition int) ([]Run, error) {
+	index, err := OpenIndex(file, size)
+	if err != nil {
+		return nil, err
+	}
+	return index.Runs(partition)
 }
 
 func sealed(data []byte) bool {

@@ -1,7 +1,3 @@
-// Package shuffle serves map output from a NodeManager to its job's reducers.
-//
-// A client sends a magic to the node's own port, starts TLS, and then sends
-// requests, each a line of JSON. A reply is a line of JSON, then the runs' bytes.
 package shuffle
 
 import (
@@ -9,15 +5,11 @@ import (
 	"cmp"
 	"crypto/subtle"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
 	"net"
-	"os"
-	"path"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,32 +20,11 @@ import (
 )
 
 const (
-	// Name is the key of a job's secret in LaunchSpec.service_data.
-	Name = "heddle_shuffle"
-	// OutputDir is where maps leave their output, in one of LOCAL_DIRS, under their attempt's name.
-	OutputDir = "map-output"
-
-	magic = "hshf"
-	// idleTimeout ends a connection on which the other side has stopped.
-	idleTimeout = 30 * time.Second
-	chunkSize   = 256 << 10
 	// maxTransfers bounds the memory and files in use. Further requests wait.
 	maxTransfers = 128
 	// maxJobTransfers keeps one job's slow readers from taking them all.
 	maxJobTransfers = maxTransfers / 4
 )
-
-type request struct {
-	App, Secret, Attempt string
-	Partition            int
-}
-
-type reply struct {
-	Runs  []records.Run
-	Error string
-	// Gone means that asking again is no use.
-	Gone bool
-}
 
 type job struct {
 	service.App
@@ -68,6 +39,7 @@ type Server struct {
 	sent      prometheus.Counter
 	requests  *prometheus.CounterVec
 	handlers  sync.WaitGroup
+	cache     windowCache
 
 	mu   sync.Mutex
 	apps map[string]job
@@ -123,6 +95,7 @@ func (s *Server) RemoveApp(id ids.App) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.apps, id.String())
+	s.cache.forget(id)
 }
 
 // Close implements service.Service.
@@ -157,109 +130,92 @@ func (s *Server) handle(raw net.Conn) {
 	if _, err := io.CopyN(io.Discard, raw, int64(len(magic))); err != nil || !s.track(raw, true) {
 		return
 	}
-	batch := &batchingConn{Conn: raw}
-	conn := tls.Server(batch, s.tls)
-	for requests := bufio.NewReader(conn); ; {
-		line, err := requests.ReadSlice('\n')
-		var r request
-		if err != nil || json.Unmarshal(line, &r) != nil || s.serve(conn, batch, r) != nil {
+	out := newSender(raw, s.tls, s.sent)
+	for in := bufio.NewReader(out.conn); ; {
+		r, err := readRequest(in)
+		if err != nil || s.serve(out, r) != nil {
 			return
 		}
 	}
 }
 
-func (s *Server) serve(conn *tls.Conn, batch *batchingConn, r request) error {
+func (s *Server) serve(out *sender, r request) error {
 	s.mu.Lock()
 	app, known := s.apps[r.App]
 	s.mu.Unlock()
-	answer := json.NewEncoder(conn)
-	if !known || subtle.ConstantTimeCompare(app.Data, []byte(r.Secret)) != 1 {
+	switch {
+	case !known || subtle.ConstantTimeCompare(app.Data, []byte(r.Secret)) != 1:
 		s.requests.WithLabelValues("refused").Inc()
-		return errors.Join(answer.Encode(reply{Error: "the node knows no job with that ID and secret"}), fs.ErrPermission)
+		return errors.Join(out.reply(reply{Error: "the node knows no job with that ID and secret"}), fs.ErrPermission)
+	case r.Version < batchVersion:
+		return s.inTurn(app, out, func() error { return s.sendOne(out, app, r) })
 	}
+	err := out.reply(reply{Version: batchVersion})
+	for attempts := r.attempts; err == nil && len(attempts) > 0; {
+		// A turn ends after about a chunk, so that a long answer keeps nobody else waiting.
+		err = s.inTurn(app, out, func() (err error) {
+			served, start := 0, out.total
+			for ; err == nil && len(attempts) > 0 && out.total-start < chunkSize; attempts = attempts[1:] {
+				var found bool
+				if found, err = s.sendShare(out, app, r, attempts[0]); found {
+					served++
+				}
+			}
+			s.requests.WithLabelValues("served").Add(float64(served))
+			return err
+		})
+	}
+	return err
+}
+
+// inTurn runs send once there is room for another transfer, and then flushes.
+func (s *Server) inTurn(app job, out *sender, send func() error) error {
 	app.transfers <- struct{}{}
 	defer func() { <-app.transfers }()
 	s.transfers <- struct{}{}
 	defer func() { <-s.transfers }()
-	_ = conn.SetDeadline(time.Now().Add(idleTimeout))
-	file, runs, err := open(app.App, r.Attempt, r.Partition)
+	return out.buffered(send)
+}
+
+// sendShare answers for one attempt of a batch.
+func (s *Server) sendShare(out *sender, app job, r request, attempt string) (found bool, err error) {
+	key := windowOf(app.ID, attempt, r.Partition)
+	if share := s.cache.take(key, r.Partition); share != nil {
+		return true, out.write(share)
+	}
+	file, index, err := open(app.App, attempt)
+	var runs []records.Run
+	if err == nil {
+		defer file.Close()
+		if share := s.cache.load(key, r.Partition, file, index); share != nil {
+			return true, out.write(share)
+		}
+		runs, err = index.Runs(r.Partition)
+	}
 	if err != nil {
 		s.requests.WithLabelValues("failed").Inc()
-		return answer.Encode(reply{Error: err.Error(), Gone: isGone(err)})
+		return false, out.write(appendFailure(nil, err))
+	}
+	if r.Local && size(runs) >= minInPlace {
+		return true, out.write([]byte{shareInPlace})
+	}
+	if err := out.write(appendHeading(nil, runs)); err != nil {
+		return false, err
+	}
+	return true, out.copy(file, runs)
+}
+
+// sendOne answers a request of version 1.
+func (s *Server) sendOne(out *sender, app job, r request) error {
+	file, runs, err := openPartition(app.App, r.Attempt, r.Partition)
+	if err != nil {
+		s.requests.WithLabelValues("failed").Inc()
+		return out.reply(reply{Error: err.Error(), Gone: isGone(err)})
 	}
 	defer file.Close()
 	s.requests.WithLabelValues("served").Inc()
-	if err := answer.Encode(reply{Runs: runs}); err != nil {
+	if err := out.reply(reply{Runs: runs}); err != nil {
 		return err
 	}
-	return s.send(conn, batch, file, runs)
-}
-
-func (s *Server) send(conn *tls.Conn, batch *batchingConn, file *os.File, runs []records.Run) error {
-	buffers := transferPool.Get().(*transferBuffers)
-	defer transferPool.Put(buffers)
-	for _, run := range runs {
-		for done := int64(0); done < run.Length; done += chunkSize {
-			chunk := buffers.plain[:min(run.Length-done, chunkSize)]
-			if _, err := file.ReadAt(chunk, run.Offset+done); err != nil {
-				return err
-			}
-			_ = conn.SetDeadline(time.Now().Add(idleTimeout))
-			if err := batch.writeThrough(conn, chunk, buffers.sealed[:0]); err != nil {
-				return err
-			}
-			s.sent.Add(float64(len(chunk)))
-		}
-	}
-	return nil
-}
-
-type transferBuffers struct {
-	plain  [chunkSize]byte
-	sealed [chunkSize + chunkSize/64]byte
-}
-
-var transferPool = sync.Pool{New: func() any { return new(transferBuffers) }}
-
-// batchingConn lets many TLS records go out in one system call.
-type batchingConn struct {
-	net.Conn
-	held []byte
-}
-
-func (c *batchingConn) Write(p []byte) (int, error) {
-	if c.held == nil {
-		return c.Conn.Write(p)
-	}
-	c.held = append(c.held, p...)
-	return len(p), nil
-}
-
-func (c *batchingConn) writeThrough(conn *tls.Conn, data, scratch []byte) error {
-	c.held = scratch
-	_, err := conn.Write(data)
-	if err == nil {
-		_, err = c.Conn.Write(c.held)
-	}
-	c.held = nil
-	return err
-}
-
-// isGone tells a lasting failure to open map output from a passing shortage.
-func isGone(err error) bool {
-	return !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) && !errors.Is(err, syscall.ENOMEM)
-}
-
-// open returns an attempt's output, and one partition's runs in it.
-func open(app service.App, attempt string, partition int) (*os.File, []records.Run, error) {
-	file, info, err := app.Open(path.Join(OutputDir, attempt))
-	if err != nil {
-		return nil, nil, err
-	}
-	runs, err := records.ReadIndex(file, info.Size(), partition)
-	if err != nil {
-		file.Close()
-		return nil, nil, err
-	}
-	return file, runs, nil
+	return out.copy(file, runs)
 }

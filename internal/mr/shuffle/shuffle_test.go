@@ -19,10 +19,10 @@ import (
 	"heddle/internal/nm/service"
 )
 
-func startServer(t *testing.T) (server *Server, node, ca string) {
+func listenAsNode(t *testing.T) (listener net.Listener, config *tls.Config, ca string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	node = listener.Addr().String()
+	node := listener.Addr().String()
 	keys, err := auth.NewKeys()
 	require.NoError(t, err)
 	authority, err := auth.NewAuthority(keys, auth.DefaultLifetime)
@@ -34,14 +34,18 @@ func startServer(t *testing.T) (server *Server, node, ca string) {
 	chain, err := authority.IssueNode(node, public)
 	require.NoError(t, err)
 	own := func() (*tls.Certificate, error) { return &tls.Certificate{Certificate: chain, PrivateKey: key}, nil }
+	return listener, auth.ServerTLS(authority.Fingerprint(), own), authority.Fingerprint()
+}
 
+func startServer(t *testing.T) (server *Server, node, ca string) {
+	listener, config, ca := listenAsNode(t)
 	server = New()
 	require.NoError(t, server.Start(service.Host{
-		TLS: auth.ServerTLS(authority.Fingerprint(), own), Metrics: prometheus.NewRegistry(),
+		TLS: config, Metrics: prometheus.NewRegistry(),
 		Listen: func(string) net.Listener { return listener },
 	}))
 	t.Cleanup(func() { require.NoError(t, server.Close()) })
-	return server, node, authority.Fingerprint()
+	return server, listener.Addr().String(), ca
 }
 
 // addJob registers a job with one map output, whose second partition holds value.
@@ -68,39 +72,64 @@ func TestServesAJobItsOwnOutputOnly(t *testing.T) {
 	mine, myOutputs := addJob(t, server, 1, "my secret", value)
 	theirs, theirOutputs := addJob(t, server, 2, "their secret", nil)
 	dial := func(ca string, app ids.App, secret string) *Client {
-		client, err := Dial(t.Context(), node, ca, app.String(), secret)
-		require.NoError(t, err)
+		client := NewClient(ca, app.String(), secret, 1)
 		t.Cleanup(client.Close)
 		return client
 	}
 
 	client := dial(ca, mine, "my secret")
-	runs, body, err := client.Fetch("attempt", 1)
+	got, err := fetch(t, client, Request{Node: node, Attempts: []string{"attempt"}, Partition: 1})
 	require.NoError(t, err)
-	source := records.Source{Run: runs[0], Data: make([]byte, runs[0].Length)}
-	_, err = io.ReadFull(body, source.Data)
+	require.True(t, got[0] == string(value))
+	got, err = fetch(t, client, Request{Node: node, Attempts: []string{"attempt"}})
 	require.NoError(t, err)
-	_, got, _ := records.Merge([]records.Source{source}).Next()
-	require.True(t, bytes.Equal(value, got))
-	runs, _, err = client.Fetch("attempt", 0)
-	require.NoError(t, err)
-	require.Empty(t, runs)
+	require.Equal(t, []string{""}, got)
 
 	require.NoError(t, os.Symlink(filepath.Join(theirOutputs, "attempt"), filepath.Join(myOutputs, "link")))
 	relative, err := filepath.Rel(myOutputs, filepath.Join(theirOutputs, "attempt"))
 	require.NoError(t, err)
-	for _, name := range []string{"missing", "link", relative, ""} {
-		_, _, err = client.Fetch(name, 1)
-		require.ErrorIs(t, err, ErrGone, name)
-	}
+	got, err = fetch(t, client, Request{Node: node, Attempts: []string{"missing", "link", relative, ""}, Partition: 1})
+	require.NoError(t, err)
+	require.Equal(t, []string{gone, gone, gone, gone}, got)
 
+	request := Request{Node: node, Attempts: []string{"attempt"}, Partition: 1}
 	for _, secret := range []string{"my secret", ""} {
-		_, _, err = dial(ca, theirs, secret).Fetch("attempt", 1)
+		_, err = fetch(t, dial(ca, theirs, secret), request)
 		require.ErrorContains(t, err, "no job with that ID and secret")
 	}
-	_, _, err = dial("another cluster", mine, "my secret").Fetch("attempt", 1)
+	_, err = fetch(t, dial("another cluster", mine, "my secret"), request)
 	require.ErrorIs(t, err, auth.ErrOtherCluster)
 	server.RemoveApp(mine)
-	_, _, err = client.Fetch("attempt", 1)
+	_, err = fetch(t, client, request)
 	require.ErrorContains(t, err, "no job with that ID and secret")
+}
+
+// What fetch returns for a share that has no values to show.
+const gone, inPlace = "(gone)", "(in place)"
+
+// fetch returns each share's values, joined.
+func fetch(t *testing.T, client *Client, request Request) (shares []string, err error) {
+	err = client.Fetch(t.Context(), request, func(share Share) error {
+		var values []byte
+		for _, run := range share.Runs {
+			source := records.Source{Run: run, Data: make([]byte, run.Length)}
+			_, err := io.ReadFull(share.Body, source.Data)
+			require.NoError(t, err)
+			merger := records.Merge([]records.Source{source})
+			for _, value, ok := merger.Next(); ok; _, value, ok = merger.Next() {
+				values = append(values, value...)
+			}
+			require.NoError(t, merger.Close())
+		}
+		switch {
+		case share.InPlace:
+			values = []byte(inPlace)
+		case share.Err != nil:
+			require.ErrorIs(t, share.Err, ErrGone)
+			values = []byte(gone)
+		}
+		shares = append(shares, string(values))
+		return nil
+	})
+	return shares, err
 }

@@ -57,6 +57,9 @@ func WriteCounters(w io.Writer, report *heddlev1.JobReport) {
 		}
 		fmt.Fprintf(w, "  %s=%d\n", console.Safe(counter.Name), counter.Value)
 	}
+	if report.SlowstartReason != "" {
+		fmt.Fprintln(w, console.Safe(report.SlowstartReason))
+	}
 	for _, finding := range report.Findings {
 		fmt.Fprintln(w, console.Safe(finding))
 	}

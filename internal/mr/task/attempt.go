@@ -11,9 +11,11 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"heddle/internal/mr/job"
 	"heddle/internal/mr/records"
+	"heddle/internal/mr/shuffle"
 	"heddle/internal/storage"
 )
 
@@ -41,6 +43,7 @@ type Attempt struct {
 
 	host   *Host
 	stores *job.Stores
+	nodes  *shuffle.Client
 	format Format
 	staged []storage.Staged
 	cancel context.CancelCauseFunc
@@ -57,6 +60,9 @@ type Attempt struct {
 	counts  job.Counters
 	own     map[job.Counter]*Counter
 	message string
+	// outage is the storage's last error, which explains a lack of progress until outageUntil.
+	outage      string
+	outageUntil time.Time
 }
 
 // Name returns the attempt's ID in Hadoop's form.
@@ -111,7 +117,23 @@ func (a *Attempt) poll() (job.Status, bool) {
 	a.pulse.Store(true)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return job.Status{Progress: math.Float64frombits(a.progress.Load()), Message: a.message}, a.alive.Swap(false)
+	status, alive := job.Status{Progress: math.Float64frombits(a.progress.Load()), Message: a.message}, a.alive.Swap(false)
+	if !alive && time.Now().Before(a.outageUntil) {
+		status.Outage = a.outage
+		return status, true
+	}
+	return status, alive
+}
+
+// outageGrace is how long one failed try at the storage holds off the task time-out. It covers a pause and the next try.
+const outageGrace = time.Minute
+
+// waitsForStorage keeps an outage, which the storage's own patience bounds, from passing for a hung task.
+func (a *Attempt) waitsForStorage(cause error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	text := cause.Error()
+	a.outage, a.outageUntil = text[:min(len(text), maxText)], time.Now().Add(outageGrace)
 }
 
 // Count adds to one of the engine's counters for tasks.

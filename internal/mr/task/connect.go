@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -28,10 +29,12 @@ const (
 // ContainerHost describes the container that this process runs in.
 func ContainerHost() (*Host, error) {
 	secret, err := os.ReadFile(job.SecretFile)
+	notice, dirErr := filepath.Abs(heddlev1.StopNotice)
 	return &Host{
 		Node: os.Getenv(heddlev1.EnvNodeID), CA: os.Getenv(heddlev1.EnvCA), Secret: string(secret),
 		LocalDirs: strings.Split(os.Getenv(heddlev1.EnvLocalDirs), ","), Log: os.Stderr, Contained: true,
-	}, err
+		Cgroups: filepath.SplitList(os.Getenv(heddlev1.EnvCgroups)), StopNotice: notice,
+	}, errors.Join(err, dirErr)
 }
 
 // Main is a worker, in its container. ctx ends when the container is told to stop.

@@ -13,15 +13,16 @@ import (
 	"heddle/internal/mr/job"
 	"heddle/internal/mr/records"
 	"heddle/internal/mr/shuffle"
+	"heddle/internal/retry"
 )
 
-const (
-	firstFetchPause = 50 * time.Millisecond
-	maxFetchPause   = time.Second
-)
+// fewOutputs is how many a reducer opens on its own node, rather than ask the node.
+const fewOutputs = 16
+
+var fetchPolicy = retry.Policy{First: 50 * time.Millisecond, Max: time.Second}
 
 // fetcher gathers one partition of every map's output, while the maps finish.
-// Runs on its own node stay where they are; others go to memory, or when that is full to disk.
+// Large runs on its own node stay where they are; others go to memory, or when that is full to disk.
 type fetcher struct {
 	*Attempt
 	spill   *os.File
@@ -111,13 +112,14 @@ func (f *fetcher) waiting(node string) []job.MapOutput {
 // copyFrom fetches from one node until nothing is left there. It waits a while for
 // a node that is away, since that may be a restart, and then tells the ApplicationMaster.
 func (f *fetcher) copyFrom(ctx context.Context, node string) {
-	pause, lastSuccess := firstFetchPause, time.Now()
+	pauses, lastSuccess := retry.Backoff{Policy: fetchPolicy}, time.Now()
 	for outputs := f.waiting(node); len(outputs) > 0 && ctx.Err() == nil; outputs = f.waiting(node) {
 		f.turns <- struct{}{}
 		copied, err := f.copyBatch(ctx, node, outputs)
 		<-f.turns
 		if copied > 0 {
-			pause, lastSuccess = firstFetchPause, time.Now()
+			pauses.Reset()
+			lastSuccess = time.Now()
 		}
 		if err == nil || ctx.Err() != nil {
 			continue
@@ -126,11 +128,7 @@ func (f *fetcher) copyFrom(ctx context.Context, node string) {
 		if time.Since(lastSuccess) >= f.Config.FetchPatience {
 			f.report(outputs[copied:], fmt.Errorf("fetch from %s: %w", node, err))
 		}
-		select {
-		case <-time.After(pause):
-			pause = min(2*pause, maxFetchPause)
-		case <-ctx.Done():
-		}
+		_ = pauses.Wait(ctx) // the loop ends with ctx
 	}
 }
 
@@ -145,26 +143,43 @@ func (f *fetcher) report(outputs []job.MapOutput, cause error) {
 
 // copyBatch returns how many of outputs it dealt with.
 func (f *fetcher) copyBatch(ctx context.Context, node string, outputs []job.MapOutput) (int, error) {
-	get := f.locate
-	if node != f.host.Node {
-		client, err := shuffle.Dial(ctx, node, f.host.CA, f.Setup.AppID, f.host.Secret)
-		if err != nil {
-			return 0, err
+	local, copied := node == f.host.Node, 0
+	// The node keeps small outputs ready for many reducers, which is cheaper than each one opening every file.
+	if !local || f.host.CA != "" && len(outputs) > fewOutputs {
+		request := shuffle.Request{Node: node, Partition: f.ID.Task, Local: local, Attempts: make([]string, len(outputs))}
+		for i, output := range outputs {
+			request.Attempts[i] = output.Attempt
 		}
-		defer client.Close()
-		get = func(attempt string) ([]records.Source, error) { return f.download(client, attempt) }
+		err := f.nodes.Fetch(ctx, request, func(share shuffle.Share) error {
+			sources, err := f.download(share, outputs[copied].Attempt)
+			if err = f.conclude(outputs[copied], sources, err); err == nil {
+				copied++
+			}
+			return err
+		})
+		if err == nil || !local {
+			return copied, err
+		}
 	}
-	for i, output := range outputs {
-		sources, err := get(output.Attempt)
-		if err != nil && !errors.Is(err, shuffle.ErrGone) {
-			return i, err
-		}
-		f.settle(output, sources, err == nil)
-		if err != nil {
-			f.report(outputs[i:i+1], err)
+	for ; copied < len(outputs); copied++ {
+		sources, err := f.locate(outputs[copied].Attempt)
+		if err := f.conclude(outputs[copied], sources, err); err != nil {
+			return copied, err
 		}
 	}
-	return len(outputs), nil
+	return copied, nil
+}
+
+// conclude takes the result of fetching one output. It returns an error that calls for another try.
+func (f *fetcher) conclude(output job.MapOutput, sources []records.Source, err error) error {
+	if err != nil && !errors.Is(err, shuffle.ErrGone) {
+		return err
+	}
+	f.settle(output, sources, err == nil)
+	if err != nil {
+		f.report([]job.MapOutput{output}, err)
+	}
+	return nil
 }
 
 func (f *fetcher) settle(output job.MapOutput, sources []records.Source, found bool) {
@@ -186,15 +201,17 @@ func (f *fetcher) locate(attempt string) ([]records.Source, error) {
 	return sources, err
 }
 
-func (f *fetcher) download(client *shuffle.Client, attempt string) ([]records.Source, error) {
-	runs, body, err := client.Fetch(attempt, f.ID.Task)
-	if err != nil {
-		return nil, err
+func (f *fetcher) download(share shuffle.Share, attempt string) ([]records.Source, error) {
+	if share.Err != nil {
+		return nil, share.Err
 	}
-	sources := make([]records.Source, len(runs))
-	for i, run := range runs {
+	if share.InPlace {
+		return f.locate(attempt)
+	}
+	sources := make([]records.Source, len(share.Runs))
+	for i, run := range share.Runs {
 		sources[i] = f.place(run, attempt)
-		if err := f.receive(body, sources[i]); err != nil {
+		if err := f.receive(share.Body, sources[i]); err != nil {
 			return nil, err
 		}
 	}

@@ -39,6 +39,9 @@ func (a *Attempt) writeOutput(write func(*Output) error) error {
 	if a.Config.CompressOutput {
 		name += a.Config.OutputCodec.Extension
 	}
+	if err := a.declare(name); err != nil {
+		return err
+	}
 	out := &Output{attempt: a, Buffer: make([]byte, 0, writeSize+writeSize/4)}
 	if out.file, err = store.Create(a.Context, path.Join(dir, name)); err != nil {
 		return err

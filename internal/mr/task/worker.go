@@ -16,13 +16,18 @@ import (
 
 	"heddle/internal/mr/job"
 	"heddle/internal/mr/records"
+	"heddle/internal/mr/shuffle"
+	"heddle/internal/retry"
+	"heddle/internal/storage"
 )
 
 const (
 	statusInterval = 200 * time.Millisecond
 	// stopPatience is how long a cancelled attempt has to clean up.
 	stopPatience = 2 * time.Second
-	maxBallast   = 32 << 20
+	// stopNoticePatience is how long the signal may take to follow the node's notice.
+	stopNoticePatience = 10 * time.Second
+	maxBallast         = 32 << 20
 )
 
 // Loader returns a job's code, set up for its settings.
@@ -37,6 +42,11 @@ type Host struct {
 	Log io.Writer
 	// Contained means that the process has a container to itself, and must keep within it.
 	Contained bool
+	// Enclosed means that the container is the ApplicationMaster's.
+	Enclosed bool
+	// Cgroups and StopNotice are where the container's loss of a process shows.
+	Cgroups    []string
+	StopNotice string
 	// Memory is kept from one attempt to the next.
 	Memory []byte
 }
@@ -44,6 +54,7 @@ type Host struct {
 type worker struct {
 	host    *Host
 	stores  job.Stores
+	nodes   *shuffle.Client
 	setup   *job.Setup
 	config  *job.Config
 	program Program
@@ -76,7 +87,7 @@ func Work(ctx context.Context, conn io.ReadWriteCloser, host *Host, load Loader)
 		}
 	}()
 	w := &worker{host: host, encoder: gob.NewEncoder(conn)}
-	defer w.stores.Close()
+	defer w.close()
 	for {
 		select {
 		case <-ctx.Done():
@@ -89,12 +100,20 @@ func Work(ctx context.Context, conn io.ReadWriteCloser, host *Host, load Loader)
 	}
 }
 
+func (w *worker) close() {
+	w.stores.Close()
+	if w.nodes != nil {
+		w.nodes.Close()
+	}
+}
+
 func (w *worker) obey(ctx context.Context, order job.Order, orders <-chan job.Order, load Loader) (err error) {
 	if order.Setup != nil {
 		w.setup = order.Setup
 		if w.config, err = job.Parse(w.setup.Settings); err != nil {
 			return err
 		}
+		w.nodes = shuffle.NewClient(w.host.CA, w.setup.AppID, w.host.Secret, w.config.ParallelCopies)
 		if w.program, err = load(w.setup.Settings); err != nil {
 			return err
 		}
@@ -107,7 +126,7 @@ func (w *worker) obey(ctx context.Context, order job.Order, orders <-chan job.Or
 
 func newAttempt(ctx context.Context, id job.AttemptID, setup *job.Setup, config *job.Config) *Attempt {
 	a := &Attempt{ID: id, Setup: setup, Config: config, counts: job.Counters{}, own: map[job.Counter]*Counter{}}
-	a.Context, a.cancel = context.WithCancelCause(ctx)
+	a.Context, a.cancel = context.WithCancelCause(storage.WithWaitNotice(ctx, a.waitsForStorage))
 	return a
 }
 
@@ -115,7 +134,7 @@ func newAttempt(ctx context.Context, id job.AttemptID, setup *job.Setup, config 
 func (w *worker) supervise(ctx context.Context, assignment *job.Assignment, orders <-chan job.Order) error {
 	a := newAttempt(ctx, assignment.ID, w.setup, w.config)
 	defer a.cancel(nil)
-	a.host, a.stores, a.format, a.tell = w.host, &w.stores, w.program.Format(), w.send
+	a.host, a.stores, a.nodes, a.format, a.tell = w.host, &w.stores, w.nodes, w.program.Format(), w.send
 	if w.host.Contained {
 		w.tuneCollector(a.ID.Kind)
 	}
@@ -191,24 +210,41 @@ func (a *Attempt) run(program Program, split job.Split, outputs <-chan []job.Map
 		err = a.runReduce(program, outputs)
 	}
 	if err == nil {
+		err = a.declareSideFiles()
+	}
+	if err == nil {
 		err = a.stageSideFiles()
 	}
 	if errors.Is(err, context.Canceled) {
 		err = context.Cause(a.Context)
 	}
-	if err != nil {
-		result := &job.Result{Failure: err.Error()}
-		if unreadable, ok := errors.AsType[*records.SourceError](err); ok && unreadable.Origin != "" {
-			a.tell(job.Status{Unreadable: []job.FetchFailure{{Attempt: unreadable.Origin, Cause: unreadable.Err.Error(), Gone: true}}})
-			result.Blameless = true
-		}
-		return result
+	if loss := a.checkWhole(); loss != nil || err != nil {
+		return a.failure(loss, err)
 	}
 	cpu, peak := usage()
 	a.Count("CPU_MILLISECONDS", (cpu - cpuBefore).Milliseconds())
 	a.Count(strings.ToUpper(a.ID.Kind.String())+"_PHYSICAL_MEMORY_BYTES_MAX", peak)
 	fmt.Fprintf(a.host.Log, "%s succeeded in %s\n", a.Name(), time.Since(started).Round(time.Millisecond))
 	return &job.Result{Counters: a.counters(), Files: a.staged}
+}
+
+// failure says whose fault it is that the container lost a process, or that the work ended in err.
+func (a *Attempt) failure(loss, err error) *job.Result {
+	result := &job.Result{Failure: errors.Join(loss, err).Error()}
+	unreadable, _ := errors.AsType[*records.SourceError](err)
+	switch {
+	case errors.Is(loss, errStopping):
+		// The node knows why, and says so with the container's exit.
+		_ = retry.Sleep(a.Context, stopNoticePatience)
+		result.Blameless = true
+	case loss != nil:
+	case unreadable != nil && unreadable.Origin != "":
+		a.tell(job.Status{Unreadable: []job.FetchFailure{{Attempt: unreadable.Origin, Cause: unreadable.Err.Error(), Gone: true}}})
+		result.Blameless = true
+	default:
+		result.Outage = storage.IsOutage(err)
+	}
+	return result
 }
 
 // guard runs the job's code. A failure that it could not return comes first, and a panic becomes an error.
