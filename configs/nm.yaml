@@ -25,7 +25,9 @@ http_port: 8042
 # memory: 56g
 # vcores: 16
 # Countable resources. Their units are numbered from 0, and named in each container's environment.
-# resources: {gpu: 4}
+# resources: {gpu: 2}
+# The device files of each unit. Under a root NodeManager with cgroups, a container can open only its own.
+# device_files: {gpu: [[/dev/nvidia0], [/dev/nvidia1]]}
 rack: /default-rack
 # label: highmem
 
@@ -45,6 +47,8 @@ min_uid: 1000
 enforcement: auto
 # Containers share the CPU in proportion to their vcores. With this, they cannot use idle cores either.
 strict_cpu: false
+# The most processes and threads that a container may have, for each of its vcores. 0 is no limit.
+processes_per_vcore: 1024
 # The time between SIGTERM and SIGKILL.
 kill_grace: 1s
 # Leave containers running on SIGTERM, for the next start to adopt, as in an upgrade.

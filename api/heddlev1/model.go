@@ -20,6 +20,10 @@ const (
 	EnvContainerID = "CONTAINER_ID"
 	EnvNodeID      = "HEDDLE_NODE_ID"
 	EnvNodeHost    = "NM_HOST"
+	EnvAppID = "HEDDLE_APP_ID"
+	// EnvMemory, in MiB, and EnvVCores are the container's size.
+	EnvMemory = "HEDDLE_MEMORY_MIB"
+	EnvVCores = "HEDDLE_VCORES"
 	// EnvLogDirs is where the container's log files go.
 	EnvLogDirs = "LOG_DIRS"
 	// EnvLocalDirs lists, with commas, scratch directories that last until the application ends.

@@ -2,9 +2,6 @@ package cli
 
 import (
 	"context"
-	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -122,10 +119,11 @@ func runDaemon(cmd *cobra.Command, settings any, level zapcore.Level, run func(c
 			}
 			restoreFlags()
 		}
-		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		log := daemon.NewLogger(cmd.ErrOrStderr(), level)
+		// A cluster in a terminal goes with it.
+		ctx, stop := daemon.HandleSignals(cmd.Context(), log, cmd.Name() == "dev")
 		defer stop()
-		context.AfterFunc(ctx, stop)
-		return run(ctx, daemon.NewLogger(cmd.ErrOrStderr(), level))
+		return run(ctx, log)
 	}
 }
 

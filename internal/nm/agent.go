@@ -1,5 +1,12 @@
 // Package nm is the NodeManager: it joins a cluster, runs the containers that
 // the ResourceManager grants, and tells it at once how they end.
+//
+// Agent only puts the parts together. A launch comes in through admission, which
+// checks its token and enters it in the roster. The tenants give its application
+// an account and directories. The supervisor has the launcher furnish it and hand
+// it to the keeper (package container), waits for its end, and clears up. News
+// gathers in the outbox, which the link sends. The monitor, the disk guard and
+// health watch from the side, and the recoverer takes over after a restart.
 package nm
 
 import (
@@ -8,76 +15,69 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"syscall"
-	"time"
 
 	"go.uber.org/zap"
 
 	"heddle/api/heddlev1"
-	"heddle/api/heddlev1/heddlerpc"
 	"heddle/internal/ids"
 	"heddle/internal/nm/account"
 	"heddle/internal/nm/container"
+	"heddle/internal/nm/dirs"
 	"heddle/internal/nm/logs"
 	"heddle/internal/nm/service"
 	"heddle/internal/version"
 )
 
-// flushTimeout bounds the upload of logs at a stop. What is left goes at the next start.
-const flushTimeout = 10 * time.Second
-
 // Service is an auxiliary service, such as the shuffle.
 type Service = service.Service
 
+// logger is the node's log.
+type logger struct{ *zap.Logger }
+
+func (l logger) warn(doing string, err error) {
+	if err != nil {
+		l.Warn("cannot "+doing, zap.Error(err))
+	}
+}
+
 // Agent is one NodeManager. Several can run in a process.
 type Agent struct {
-	heddlerpc.UnimplementedContainerServiceServer
-
-	config   Config
-	log      *zap.Logger
+	config   *Config
+	log      logger
 	info     *heddlev1.NodeInfo
 	services []Service
-
-	state    *stateDir
-	identity *identity
-	accounts *accounts
-	runtime  *container.Runtime
-	disks    *disks
-	logs     *logs.Keeper
-	metrics  *metrics
-	outbox   *outbox
-	rm       rmConn
-
-	port, httpPort net.Listener
 	// closers undo New, last first.
 	closers []func()
 
-	// welcome is the ResourceManager's latest, also from before a restart.
-	welcome   atomic.Pointer[heddlev1.Welcome]
-	ready     chan struct{}
-	readyOnce sync.Once
-	// work counts containers and clean-ups under way.
-	work sync.WaitGroup
-	// busy is set whenever a container begins or ends.
-	busy atomic.Bool
+	// These are opened, and may fail.
+	state       *stateDir
+	accounts    *accounts
+	runtime     *container.Runtime
+	deviceFiles deviceFiles
+	ports       *ports
+	identity    *identity
+	disks       *disks
+	shm         *sharedMemory
+	logs        *logs.Collector
 
-	// mu guards what follows, and the changing fields of applications and tasks. No I/O happens under it.
-	mu   sync.Mutex
-	apps map[ids.App]*app
-	// running holds the tasks that have not ended.
-	running map[ids.Container]*task
-	// barred holds the IDs of containers and applications that may no longer be launched, and since when.
-	barred  map[string]time.Time
-	devices devices
-	// stopping refuses launches. Once detached, the next NodeManager answers for the containers.
-	stopping, detached bool
+	// These are made from them.
+	rm         *rmConn
+	outbox     *outbox
+	health     *health
+	metrics    *metrics
+	roster     *roster
+	tenants    *tenants
+	supervisor *supervisor
+	admission  *admission
+	link       *link
+	monitor    *monitor
+	guard      *diskGuard
 }
 
 // New locks the data directory and binds the ports. Run must follow, and releases them.
@@ -86,18 +86,14 @@ func New(config Config, log *zap.Logger, services ...Service) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Agent{
-		config: config, log: log, services: services, outbox: newOutbox(), ready: make(chan struct{}),
-		apps: map[ids.App]*app{}, running: map[ids.Container]*task{}, barred: map[string]time.Time{},
-		devices: newDevices(config.Resources),
-	}
-	for _, step := range []func() error{a.openState, a.openRuntime, a.listen, a.openIdentity, a.openDirs} {
+	a := &Agent{config: &config, log: logger{log}, services: services, outbox: newOutbox()}
+	for _, step := range []func() error{a.openState, a.openRuntime, a.openIdentity, a.openDirs} {
 		if err := step(); err != nil {
 			a.close()
 			return nil, err
 		}
 	}
-	a.metrics = newMetrics(a)
+	a.assemble()
 	return a, nil
 }
 
@@ -108,55 +104,108 @@ func (a *Agent) openState() (err error) {
 			return err
 		}
 	}
-	if a.state, err = openState(a.config.DataDir); err != nil {
-		return err
+	if a.state, err = openState(a.config.DataDir); err == nil {
+		a.closers = append(a.closers, func() { a.state.lock.Close() })
 	}
-	a.closers = append(a.closers, func() { a.state.lock.Close() })
-	a.welcome.Store(a.state.get().Welcome)
-	return nil
+	return err
+}
+
+// hostName tells this node's cgroups and shared memory from those of others on the host.
+func hostName(dataDir string) string {
+	place := sha256.Sum256([]byte(dataDir))
+	return fmt.Sprintf("heddle-%x", place[:6])
 }
 
 func (a *Agent) openRuntime() (err error) {
-	place := sha256.Sum256([]byte(a.config.DataDir))
+	if a.accounts, err = newAccounts(*a.config, account.Self()); err != nil {
+		return err
+	}
+	if a.deviceFiles, err = findDeviceFiles(a.config.DeviceFiles); err != nil {
+		return err
+	}
 	a.runtime, err = container.NewRuntime(container.Options{
-		Mode: a.config.mode(), Name: fmt.Sprintf("heddle-%x", place[:6]), StrictCPU: a.config.StrictCPU,
+		Mode: a.config.mode(), Name: hostName(a.config.DataDir), StrictCPU: a.config.StrictCPU, Dir: a.state.keepers(),
 	})
 	if err != nil {
 		return err
 	}
 	a.closers = append(a.closers, a.runtime.Close)
-	a.accounts, err = newAccounts(a.config, account.Self())
-	return err
+	if len(a.deviceFiles) > 0 && !a.runtime.HidesDevices {
+		a.deviceFiles = nil
+		a.log.Warn("containers can open each other's device files: fencing them off needs root and cgroups")
+	}
+	if a.config.ProcessesPerVCore > 0 && !a.runtime.LimitsProcesses {
+		a.log.Warn("containers have no limit on processes: the cgroup controller pids is not available")
+	}
+	return nil
 }
 
 func (a *Agent) openIdentity() (err error) {
+	if a.ports, err = listen(a.config, a.state); err != nil {
+		return err
+	}
+	a.closers = append(a.closers, a.ports.close)
+	address := func(listener net.Listener) string {
+		return net.JoinHostPort(a.config.Advertise, strconv.Itoa(portOf(listener)))
+	}
 	a.info = &heddlev1.NodeInfo{
-		Id: a.address(a.port), HttpAddress: a.address(a.httpPort), Rack: a.config.Rack, Label: a.config.Label,
+		Id: address(a.ports.node), HttpAddress: address(a.ports.http), Rack: a.config.Rack, Label: a.config.Label,
 		Capacity: a.config.capacity(), Version: version.Version, Enforcement: string(a.runtime.Mode),
 	}
 	a.identity, err = loadIdentity(a.state, a.info.Id, a.config.JoinTokenFile)
 	return err
 }
 
-func (a *Agent) address(listener net.Listener) string {
-	return net.JoinHostPort(a.config.Advertise, strconv.Itoa(portOf(listener)))
-}
-
 func (a *Agent) openDirs() (err error) {
 	if a.disks, err = openDisks(a.config, a.state.get().Boot != a.runtime.Boot, a.log); err != nil {
 		return err
 	}
-	a.closers = append(a.closers, a.disks.close)
+	if a.shm, err = newSharedMemory(a.config, hostName(a.config.DataDir)); err != nil {
+		a.log.Info("containers share the host's /dev/shm", zap.NamedError("because", err))
+	}
+	a.closers = append(a.closers, a.disks.close, a.shm.close)
 	a.logs, err = logs.New(logs.Config{
-		Settings: a.config.Logs, Dir: a.disks.logDir(), NodeID: a.info.Id, Logger: a.log, OnStatus: a.outbox.logStatus,
+		Settings: a.config.Logs, Dir: a.disks.logDir(), NodeID: a.info.Id, Logger: a.log.Logger, OnStatus: a.outbox.logStatus,
 		OnOverLimit: func(id ids.Container, reason string) {
-			go a.stop(&heddlev1.Exit{ContainerId: id.String(), Code: heddlev1.ExitOverLogLimit, Diagnostics: reason})
+			go a.roster.stop(&heddlev1.Exit{ContainerId: id.String(), Code: heddlev1.ExitOverLogLimit, Diagnostics: reason})
 		},
 	})
 	if err != nil {
 		return err
 	}
-	return a.state.update(func(node *nodeState) { node.Port, node.Boot = portOf(a.port), a.runtime.Boot })
+	return a.state.update(func(node *nodeState) { node.Port, node.Boot = portOf(a.ports.node), a.runtime.Boot })
+}
+
+func (a *Agent) assemble() {
+	a.rm = newRMConn(a.config.RM, a.state.get().Welcome)
+	a.health = &health{log: a.log, outbox: a.outbox}
+	a.roster = newRoster(a.log, a.info.Id, a.state.journals(), a.outbox, a.config.Resources)
+	a.metrics = newMetrics(a)
+	a.tenants = &tenants{
+		config: a.config, log: a.log, nodeID: a.info.Id, services: a.services, accounts: a.accounts,
+		disks: a.disks, shm: a.shm, logs: a.logs, roster: a.roster,
+	}
+	a.supervisor = &supervisor{
+		log: a.log, grace: a.config.KillGrace, outbox: a.outbox, health: a.health, metrics: a.metrics,
+		cache: a.disks.cache, logs: a.logs, roster: a.roster,
+		launcher: &launcher{
+			config: a.config, log: a.log, info: a.info, ports: a.ports, ca: a.identity.ca, rm: a.rm, state: a.state,
+			disks: a.disks, deviceFiles: a.deviceFiles, logs: a.logs, runtime: a.runtime, roster: a.roster,
+		},
+	}
+	a.admission = &admission{
+		log: a.log, info: a.info, rm: a.rm, outbox: a.outbox, logs: a.logs, roster: a.roster, tenants: a.tenants, supervisor: a.supervisor,
+	}
+	a.link = &link{
+		config: a.config, log: a.log, info: a.info, state: a.state, identity: a.identity, rm: a.rm, outbox: a.outbox,
+		disks: a.disks, logs: a.logs, roster: a.roster, tenants: a.tenants, admission: a.admission,
+	}
+	a.monitor = &monitor{mode: a.runtime.Mode, sharesProcess: a.config.Dev, rm: a.rm, outbox: a.outbox, roster: a.roster}
+	a.guard = &diskGuard{
+		surveyor: surveyor{a.disks, a.roster}, config: a.config, log: a.log, health: a.health, shm: a.shm, logs: a.logs,
+		tenants: a.tenants, histories: map[string]*history{},
+	}
+	a.ports.addMonitoring(a.metrics, a.rm, a.health)
 }
 
 func (a *Agent) close() {
@@ -172,39 +221,46 @@ func (a *Agent) close() {
 func (a *Agent) Info() *heddlev1.NodeInfo { return a.info }
 
 // Ready is closed once the ResourceManager has first welcomed the node.
-func (a *Agent) Ready() <-chan struct{} { return a.ready }
+func (a *Agent) Ready() <-chan struct{} { return a.rm.ready }
 
 // Run serves until ctx ends, or the cluster refuses the node.
 func (a *Agent) Run(ctx context.Context) error {
 	defer a.close()
-	shared, pages := newSharedPort(a.port), http.NewServeMux()
-	if err := errors.Join(a.startServices(shared, pages), a.recover()); err != nil {
+	recoverer := &recoverer{
+		log: a.log, outbox: a.outbox, disks: a.disks, shm: a.shm, logs: a.logs, runtime: a.runtime,
+		roster: a.roster, tenants: a.tenants, supervisor: a.supervisor,
+	}
+	if err := errors.Join(a.startServices(), recoverer.recover()); err != nil {
 		return err
 	}
-	defer a.serve(shared, pages)()
-	a.log.Info("NodeManager started", zap.String("node", a.info.Id), zap.String("http", a.info.HttpAddress),
-		zap.Stringer("memory", a.config.Memory), zap.Int("vcores", a.config.VCores),
-		zap.String("enforcement", a.info.Enforcement), zap.NamedError("no_cgroups_because", a.runtime.Fallback))
+	defer a.ports.serve(a.admission, a.identity.serverTLS(), a.log)()
+	started := a.log.With(zap.String("node", a.info.Id), zap.String("http", a.info.HttpAddress),
+		zap.Stringer("memory", a.config.Memory), zap.Int("vcores", a.config.VCores), zap.String("enforcement", a.info.Enforcement))
+	if a.runtime.Fallback != "" {
+		started = started.With(zap.String("no_cgroups_because", a.runtime.Fallback))
+	}
+	started.Info("NodeManager started")
 
 	// These outlive ctx, to report the containers that the stop ends.
 	background, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer cancel()
-	a.checkDisks()
-	for _, loop := range []func(context.Context){a.logs.Run, a.monitor, a.watchDisks, a.watchHealth} {
+	a.guard.checkDisks()
+	for _, loop := range []func(context.Context){a.logs.Run, a.monitor.run, a.guard.run} {
 		loops.Go(func() { loop(background) })
 	}
+	loops.Go(func() { a.health.watchScript(background, a.config) })
 	var refusal error
 	unlinked := make(chan struct{})
 	loops.Go(func() {
 		defer close(unlinked)
-		refusal = a.stayLinked(background)
+		refusal = a.link.run(background)
 	})
 	select {
 	case <-unlinked:
 		// A mistake at start-up, such as the wrong token, is no reason to end adopted containers.
-		a.shutDown(a.welcomed() || a.config.Dev, unlinked)
+		a.shutDown(a.rm.welcomed() || a.config.Dev, unlinked)
 		return refusal
 	case <-ctx.Done():
 		a.shutDown(a.config.Dev || !a.config.KeepContainersOnStop, unlinked)
@@ -212,78 +268,33 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 }
 
-func (a *Agent) welcomed() bool {
-	select {
-	case <-a.ready:
-		return true
-	default:
-		return false
-	}
-}
-
-func (a *Agent) startServices(shared *sharedPort, pages *http.ServeMux) error {
+func (a *Agent) startServices() error {
 	for _, s := range a.services {
 		dir := filepath.Join(a.state.path, "services", s.Name())
 		err := makePassable(dir)
 		if err == nil {
 			err = s.Start(service.Host{
 				Bind: a.config.Bind, Advertise: a.config.Advertise, NodeID: a.info.Id, TLS: a.identity.serverTLS(), StateDir: dir,
-				NodeKey:    func() []byte { return a.welcome.Load().GetNodeKey() },
-				HadoopConf: func() map[string][]byte { return a.welcome.Load().GetHadoopConf() },
-				Listen:     shared.divert, Containers: a, HTTP: pages, Metrics: a.metrics.registry, Log: a.log.Named(s.Name()),
+				NodeKey:    func() []byte { return a.rm.welcome.Load().GetNodeKey() },
+				HadoopConf: func() map[string][]byte { return a.rm.welcome.Load().GetHadoopConf() },
+				Listen:     a.ports.shared.divert, Containers: a.admission, HTTP: a.ports.pages, Metrics: a.metrics.registry, Log: a.log.Named(s.Name()),
 			})
 		}
 		if err != nil {
 			return fmt.Errorf("start the service %s: %w", s.Name(), err)
 		}
-		a.closers = append(a.closers, func() { a.warn("close the service "+s.Name(), s.Close()) })
+		a.closers = append(a.closers, func() { a.log.warn("close the service "+s.Name(), s.Close()) })
 	}
 	return nil
 }
 
 // shutDown ends the containers and says goodbye, or leaves those that run to the next NodeManager.
 func (a *Agent) shutDown(endContainers bool, unlinked <-chan struct{}) {
-	a.outbox.setProblem(&a.outbox.stopProblem, "the NodeManager is stopping")
-	a.mu.Lock()
-	a.stopping = true
-	var ending []*task
-	for _, t := range a.running {
-		if endContainers || t.process == nil {
-			ending = append(ending, t)
-		}
-	}
-	left := len(a.running) - len(ending)
-	a.mu.Unlock()
-	for _, t := range ending {
-		a.stopTask(t, &heddlev1.Exit{Code: heddlev1.ExitAborted, Diagnostics: "its NodeManager was stopped"})
-	}
-	for _, t := range ending {
-		<-t.ended
-	}
+	ended, left := a.supervisor.shutDown(endContainers)
 	if endContainers {
-		a.work.Wait()
-		a.sayGoodbye(unlinked)
+		a.log.warn("free the applications' shared memory", dirs.Remove(a.shm.root))
+		a.link.sayGoodbye(unlinked)
 	}
-	a.detach()
-	a.log.Info("NodeManager stopped", zap.Int("containers_ended", len(ending)), zap.Int("containers_left_running", left))
-}
-
-func (a *Agent) sayGoodbye(unlinked <-chan struct{}) {
-	if !a.rm.connected() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
-	defer cancel()
-	a.flushLogs(ctx)
-	a.outbox.change(func(next *heddlev1.NodeUpdate) { next.Goodbye = true })
-	select {
-	case <-unlinked:
-	case <-time.After(silenceLimit):
-	}
-}
-
-func (a *Agent) warn(doing string, err error) {
-	if err != nil {
-		a.log.Warn("cannot "+doing, zap.Error(err))
-	}
+	a.roster.detach()
+	a.log.Info("NodeManager stopped", zap.Int("containers_ended", ended), zap.Int("containers_left_running", left))
 }

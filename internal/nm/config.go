@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/english"
 	"heddle/internal/nm/container"
 	"heddle/internal/nm/logs"
 	"heddle/internal/resource"
@@ -25,6 +26,9 @@ const DefaultHTTPPort = 8042
 
 // maxDevices bounds one named resource, whose units are numbered.
 const maxDevices = 4096
+
+// fewestProcesses leaves room for the threads of an ApplicationMaster.
+const fewestProcesses = 32
 
 // Config is a NodeManager's configuration file. configs/nm.yaml explains each key.
 type Config struct {
@@ -39,8 +43,10 @@ type Config struct {
 	Memory    resource.Size  `yaml:"memory"`
 	VCores    int            `yaml:"vcores"`
 	Resources map[string]int `yaml:"resources"`
-	Rack      string         `yaml:"rack"`
-	Label     string         `yaml:"label"`
+	// DeviceFiles has the files of each unit of a named resource.
+	DeviceFiles map[string][][]string `yaml:"device_files"`
+	Rack        string                `yaml:"rack"`
+	Label       string                `yaml:"label"`
 
 	ContainerUser        string            `yaml:"container_user"`
 	MinUID               int               `yaml:"min_uid"`
@@ -48,6 +54,7 @@ type Config struct {
 	JavaHome             string            `yaml:"java_home"`
 	Enforcement          string            `yaml:"enforcement"`
 	StrictCPU            bool              `yaml:"strict_cpu"`
+	ProcessesPerVCore    int               `yaml:"processes_per_vcore"`
 	KillGrace            time.Duration     `yaml:"kill_grace"`
 	KeepContainersOnStop bool              `yaml:"keep_containers_on_stop"`
 
@@ -70,20 +77,21 @@ type Config struct {
 // DefaultConfig offers the whole host, on loopback. RM and DataDir are left to the caller.
 func DefaultConfig() Config {
 	return Config{
-		Bind:           "127.0.0.1",
-		HTTPPort:       DefaultHTTPPort,
-		Memory:         resource.Size(container.HostMemory()) / resource.MiB * resource.MiB,
-		VCores:         runtime.NumCPU(),
-		Rack:           "/default-rack",
-		MinUID:         1000,
-		Enforcement:    "auto",
-		KillGrace:      time.Second,
-		CacheSize:      10 * resource.GiB,
-		MaxShippedSize: 16 * resource.GiB,
-		MinFreeSpace:   resource.GiB,
-		HealthInterval: 10 * time.Second,
-		HealthTimeout:  time.Minute,
-		Logs:           logs.DefaultSettings(),
+		Bind:              "127.0.0.1",
+		HTTPPort:          DefaultHTTPPort,
+		Memory:            resource.Size(container.HostMemory()) / resource.MiB * resource.MiB,
+		VCores:            runtime.NumCPU(),
+		Rack:              "/default-rack",
+		MinUID:            1000,
+		Enforcement:       "auto",
+		ProcessesPerVCore: 1024,
+		KillGrace:         time.Second,
+		CacheSize:         10 * resource.GiB,
+		MaxShippedSize:    16 * resource.GiB,
+		MinFreeSpace:      resource.GiB,
+		HealthInterval:    10 * time.Second,
+		HealthTimeout:     time.Minute,
+		Logs:              logs.DefaultSettings(),
 	}
 }
 
@@ -108,6 +116,8 @@ func (c *Config) validate() error {
 		return fmt.Errorf("enforcement is %q, and must be auto, cgroup-v2, cgroup-v1 or process-tree", c.Enforcement)
 	case c.KillGrace < 0 || c.HealthInterval <= 0 || c.HealthTimeout <= 0:
 		return errors.New("health_interval and health_timeout must be positive, and kill_grace not negative")
+	case c.ProcessesPerVCore < 0 || c.ProcessesPerVCore > 0 && c.ProcessesPerVCore < fewestProcesses:
+		return fmt.Errorf("processes_per_vcore is %d, and must be at least %d, since threads count too, or 0 for no limit", c.ProcessesPerVCore, fewestProcesses)
 	case c.MaxShippedSize < resource.MiB:
 		return fmt.Errorf("max_shipped_size is %s: write it with a unit, such as 16g", c.MaxShippedSize)
 	}
@@ -120,6 +130,11 @@ func (c *Config) validate() error {
 	for name, count := range c.Resources {
 		if !plainName.MatchString(name) || count < 0 || count > maxDevices {
 			return fmt.Errorf("resources: %q needs a lower-case name and a count from 0 to %d", name, maxDevices)
+		}
+	}
+	for name, units := range c.DeviceFiles {
+		if len(units) != c.Resources[name] {
+			return fmt.Errorf("device_files lists %s of %s, and resources has %d", english.Count(len(units), "unit"), name, c.Resources[name])
 		}
 	}
 	if _, err := new(resource.Catalog).DeclareAll(c.capacity()); err != nil {

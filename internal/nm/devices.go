@@ -2,8 +2,11 @@ package nm
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+
+	"heddle/internal/nm/container"
 )
 
 // devices says, for each named resource, which of its numbered units are taken.
@@ -45,16 +48,58 @@ func (d devices) mark(units map[string][]int, taken bool) {
 	}
 }
 
+// deviceFiles has, for each named resource that is fenced off, the devices of each of its units.
+type deviceFiles map[string][][]container.Device
+
+func findDeviceFiles(paths map[string][][]string) (deviceFiles, error) {
+	files := deviceFiles{}
+	for name, units := range paths {
+		files[name] = make([][]container.Device, len(units))
+		for index, unit := range units {
+			for _, path := range unit {
+				device, err := container.DeviceAt(path)
+				if err != nil {
+					return nil, fmt.Errorf("device_files: %w", err)
+				}
+				files[name][index] = append(files[name][index], device)
+			}
+		}
+	}
+	return files, nil
+}
+
+func (f deviceFiles) fenced(name string) bool { return len(f[name]) > 0 }
+
+// hiddenFrom returns the devices that belong to none of the given units. Several units may share one.
+func (f deviceFiles) hiddenFrom(own map[string][]int) []container.Device {
+	var hidden, allowed []container.Device
+	for name, units := range f {
+		for index, unit := range units {
+			if slices.Contains(own[name], index) {
+				allowed = append(allowed, unit...)
+			} else {
+				hidden = append(hidden, unit...)
+			}
+		}
+	}
+	return slices.DeleteFunc(hidden, func(device container.Device) bool { return slices.Contains(allowed, device) })
+}
+
 // deviceVariables names a container's units. An empty list hides the node's GPUs from a container that has none.
-func deviceVariables(name string, indexes []int) map[string]string {
-	texts := make([]string, len(indexes))
+func deviceVariables(name string, indexes []int, fenced bool) map[string]string {
+	onHost, inside := make([]string, len(indexes)), make([]string, len(indexes))
 	for i, index := range indexes {
-		texts[i] = strconv.Itoa(index)
+		onHost[i], inside[i] = strconv.Itoa(index), strconv.Itoa(i)
 	}
-	list := strings.Join(texts, ",")
 	variable := "HEDDLE_RESOURCE_" + strings.NewReplacer(".", "_", "/", "_", "-", "_").Replace(strings.ToUpper(name))
+	variables := map[string]string{variable: strings.Join(onHost, ",")}
 	if name == "gpu" {
-		return map[string]string{variable: list, "CUDA_VISIBLE_DEVICES": list, "ROCR_VISIBLE_DEVICES": list}
+		// Drivers number only the GPUs that they can open.
+		visible := variables[variable]
+		if fenced {
+			visible = strings.Join(inside, ",")
+		}
+		variables["CUDA_VISIBLE_DEVICES"], variables["ROCR_VISIBLE_DEVICES"] = visible, visible
 	}
-	return map[string]string{variable: list}
+	return variables
 }

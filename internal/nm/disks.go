@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"heddle/internal/atomicfile"
 	"heddle/internal/nm/dirs"
 	"heddle/internal/nm/localize"
 )
@@ -31,7 +32,7 @@ type disk struct {
 }
 
 // openDisks passes over a local directory that has failed, if there is another.
-func openDisks(config Config, hostRestarted bool, log *zap.Logger) (*disks, error) {
+func openDisks(config *Config, hostRestarted bool, log logger) (*disks, error) {
 	d := &disks{dataDir: config.DataDir}
 	var failures []error
 	for _, dir := range config.LocalDirs {
@@ -65,7 +66,7 @@ func openDisks(config Config, hostRestarted bool, log *zap.Logger) (*disks, erro
 
 func (d *disks) cacheDisk() *disk { return d.local[0] }
 
-func (d *disks) openCache(config Config, hostRestarted bool) (err error) {
+func (d *disks) openCache(config *Config, hostRestarted bool) (err error) {
 	dir := filepath.Join(d.cacheDisk().dir, "heddle-cache")
 	if hostRestarted {
 		// The cache is never synced, so a power cut may have left holes in it.
@@ -145,22 +146,30 @@ func (d *disks) writeHadoopConf(files map[string][]byte) error {
 		}
 	}
 	for name, content := range files {
-		errs = append(errs, replaceFile(filepath.Join(d.hadoopConf(), filepath.Base(name)), content, 0o644))
+		errs = append(errs, atomicfile.Write(filepath.Join(d.hadoopConf(), filepath.Base(name)), content, 0o644))
 	}
 	return errors.Join(errs...)
+}
+
+// roots lists the directories that hold those of applications.
+func (d *disks) roots() (roots []string) {
+	for _, local := range d.local {
+		roots = append(roots, local.apps)
+	}
+	return roots
 }
 
 // usable lists where applications' directories may be made. When every disk is
 // bad the node gets no new grants, and those it has may as well try any.
 func (d *disks) usable() []string {
-	var good, all []string
+	var good []string
 	for _, local := range d.local {
-		if all = append(all, local.apps); !local.unusable.Load() {
+		if !local.unusable.Load() {
 			good = append(good, local.apps)
 		}
 	}
 	if len(good) == 0 {
-		return all
+		return d.roots()
 	}
 	return good
 }

@@ -20,27 +20,30 @@ type environment struct {
 	bin string
 }
 
-func (a *Agent) environmentOf(t *task, logDir string, spec *heddlev1.LaunchSpec) environment {
-	e := environment{bin: a.disks.bin()}
+func (l *launcher) environmentOf(t *task, logDir string, spec *heddlev1.LaunchSpec) environment {
+	e := environment{bin: l.disks.bin()}
 	e.defaults = map[string]string{"PATH": defaultPath, "HOME": t.Dir, "LANG": "C.UTF-8"}
-	if a.config.JavaHome != "" {
-		e.defaults["JAVA_HOME"] = a.config.JavaHome
+	if l.config.JavaHome != "" {
+		e.defaults["JAVA_HOME"] = l.config.JavaHome
 	}
-	if len(a.welcome.Load().GetHadoopConf()) > 0 {
-		e.defaults["HADOOP_CONF_DIR"] = a.disks.hadoopConf()
+	if len(l.rm.welcome.Load().GetHadoopConf()) > 0 {
+		e.defaults["HADOOP_CONF_DIR"] = l.disks.hadoopConf()
 	}
-	maps.Copy(e.defaults, a.config.Env)
+	maps.Copy(e.defaults, l.config.Env)
 	e.fixed = map[string]string{
 		heddlev1.EnvContainerID: t.Claims.ContainerId,
-		heddlev1.EnvNodeID:      a.info.Id,
-		heddlev1.EnvNodeHost:    a.config.Advertise,
+		heddlev1.EnvAppID:       t.app.id.String(),
+		heddlev1.EnvMemory:      strconv.FormatInt(t.Claims.Size.GetMemoryMib(), 10),
+		heddlev1.EnvVCores:      strconv.FormatInt(t.Claims.Size.GetVcores(), 10),
+		heddlev1.EnvNodeID:      l.info.Id,
+		heddlev1.EnvNodeHost:    l.config.Advertise,
 		heddlev1.EnvLogDirs:     logDir,
 		heddlev1.EnvLocalDirs:   strings.Join(t.app.scratchDirs(), ","),
-		heddlev1.EnvRM:          strings.Join(a.rmAddresses(), ","),
-		heddlev1.EnvCA:          a.identity.ca,
+		heddlev1.EnvRM:          strings.Join(l.rm.addresses(), ","),
+		heddlev1.EnvCA:          l.ca,
 		heddlev1.EnvCgroups:     strings.Join(t.Process.Cgroups, ":"),
-		"NM_PORT":               strconv.Itoa(portOf(a.port)),
-		"NM_HTTP_PORT":          strconv.Itoa(portOf(a.httpPort)),
+		"NM_PORT":               strconv.Itoa(portOf(l.ports.node)),
+		"NM_HTTP_PORT":          strconv.Itoa(portOf(l.ports.http)),
 		"USER":                  t.Claims.User,
 		"LOGNAME":               t.Claims.User,
 		"PWD":                   t.Dir,
@@ -48,8 +51,8 @@ func (a *Agent) environmentOf(t *task, logDir string, spec *heddlev1.LaunchSpec)
 	if _, has := spec.Secrets[hadoopTokens]; has {
 		e.fixed["HADOOP_TOKEN_FILE_LOCATION"] = filepath.Join(t.Dir, hadoopTokens)
 	}
-	for name := range a.config.Resources {
-		maps.Copy(e.fixed, deviceVariables(name, t.Devices[name]))
+	for name := range l.config.Resources {
+		maps.Copy(e.fixed, deviceVariables(name, t.Devices[name], l.deviceFiles.fenced(name)))
 	}
 	return e
 }

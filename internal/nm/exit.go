@@ -19,21 +19,39 @@ const (
 	signalBase = 128
 )
 
-// exitOf says how a task ended, and why.
-func (a *Agent) exitOf(t *task, result container.Result, logDir string) *heddlev1.Exit {
+// exitKilled is that of a forced kill, for limits that YARN has no code for.
+const exitKilled = signalBase + int32(syscall.SIGKILL)
+
+// describeEnd says how a task ended, and why. stop is what it was told to report, if anything.
+func describeEnd(t *task, stop *heddlev1.Exit, result container.Result, logDir string) *heddlev1.Exit {
 	exit := &heddlev1.Exit{Usage: &heddlev1.Usage{PeakMemoryBytes: result.Usage.PeakBytes, CpuMs: result.Usage.CPU.Milliseconds()}}
-	switch stop := a.stopOf(t); {
-	case stop != nil && stop.Code != heddlev1.ExitOverMemory:
+	switch failure := result.Failure; {
+	case stop != nil && !isOverLimit(stop):
 		exit.Code, exit.Diagnostics = stop.Code, stop.Diagnostics
-	case stop != nil || result.Usage.OverMemory:
+	case result.Usage.OverMemory || stop.GetCode() == heddlev1.ExitOverMemory:
 		exit.Code, exit.Diagnostics = heddlev1.ExitOverMemory, overMemory(t.Process, t.MemoryOption, result.Usage.PeakBytes)
+	case result.Usage.OverProcesses || stop != nil:
+		exit.Code, exit.Diagnostics = exitKilled, fmt.Sprintf("the container tried to run more than its limit of %d processes and threads. "+
+			"Ask for more vcores, or raise processes_per_vcore on the node", t.Process.MaxProcesses)
+	case failure != nil && failure.Exec == syscall.ENOENT:
+		exit.Code, exit.Diagnostics = exitNotFound, "cannot run the command: it needs a loader or interpreter that this node does not have"
+	case failure != nil && failure.Exec != 0:
+		exit.Code, exit.Diagnostics = exitCannotRun, "cannot run the command: "+failure.Text
+	case failure != nil:
+		exit.Code, exit.Diagnostics = heddlev1.ExitDisksFailed, "the node cannot start the container: "+failure.Text
+	case !result.Known && t.adopted:
+		exit.Code, exit.Diagnostics = heddlev1.ExitAborted, "it was lost while its NodeManager was down, and left no exit status"
 	case !result.Known:
-		exit.Code, exit.Diagnostics = heddlev1.ExitAborted, "it was killed while its NodeManager was down, and left no exit status"
+		exit.Code, exit.Diagnostics = heddlev1.ExitAborted, "it was lost: the process heddle-keeper, which runs its node's containers, was killed"
 	case result.Status != 0:
 		exit.Code, exit.Diagnostics = int32(result.Status), describeStatus(result.Status)
 		if tail := tailOf(t.app.Account, logDir+"/stderr"); tail != "" {
 			exit.Diagnostics += "; its stderr ends:\n" + tail
 		}
+	}
+	if result.LostBytes > 0 {
+		loss := fmt.Sprintf("%s of its output could not be written to its logs (%s)", resource.Size(result.LostBytes), result.LossCause)
+		exit.Code, exit.Diagnostics = cmp.Or(exit.Code, heddlev1.ExitOverLogLimit), strings.TrimSuffix(loss+"; "+exit.Diagnostics, "; ")
 	}
 	return exit
 }
@@ -78,4 +96,9 @@ func clip(text string) string {
 		return strings.ToValidUTF8(text[:maxDiagnosticsBytes-len("...")], "") + "..."
 	}
 	return text
+}
+
+// isOverLimit reports whether a stop is for a limit of memory or processes, whose words wait for the last measurement.
+func isOverLimit(stop *heddlev1.Exit) bool {
+	return stop.Diagnostics == "" && (stop.Code == heddlev1.ExitOverMemory || stop.Code == exitKilled)
 }

@@ -394,7 +394,7 @@ func alive(t testing.TB, pid string) bool {
 func inEachMode(t *testing.T, test func(t *testing.T, mode func(*Config))) {
 	t.Run("cgroup", func(t *testing.T) {
 		t.Parallel()
-		if why := startDefault(t).runtime.Fallback; why != nil {
+		if why := startDefault(t).runtime.Fallback; why != "" {
 			t.Skipf("cgroups are not available: %v", why)
 		}
 		test(t, func(*Config) {})

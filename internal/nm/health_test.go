@@ -63,11 +63,10 @@ func TestShippedFilesAndLogsCountTowardsAFullDisk(t *testing.T) {
 	spec.Files = []*heddlev1.ShippedFile{n.master.upload("f", strings.Repeat("x", 200_000))}
 	n.lines(n.launch(spec), 1)
 	root := n.disks.cacheDisk().apps
-	prints := n.footprints([]string{root})
+	prints := n.guard.survey(root)
 	require.Len(t, prints, 1)
-	for p, f := range prints {
-		require.Len(t, f.cached, 1)
-		require.Greater(t, n.keptFor(p, f, root), int64(250_000))
+	for _, f := range prints {
+		require.Greater(t, f.kept.Bytes, int64(250_000))
 	}
 }
 
@@ -76,7 +75,7 @@ func TestScratchLimitStopsTheWriterAlone(t *testing.T) {
 	n := startDefault(t, func(config *Config) { config.MaxScratchSize, config.HealthInterval = resource.MiB, 20*time.Millisecond })
 	sibling := n.launch(sh("sleep 600"))
 	exit := n.exit(n.launch(sh("head -c 2000000 /dev/urandom > big; sleep 600")))
-	require.Equal(t, exitOverDisk, exit.Code)
+	require.Equal(t, exitKilled, exit.Code)
 	require.Contains(t, exit.Diagnostics, "max_scratch_size is 1MiB")
 	require.True(t, n.isRunning(sibling))
 }

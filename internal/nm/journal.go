@@ -9,6 +9,7 @@ import (
 	"os"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/atomicfile"
 	"heddle/internal/nm/account"
 	"heddle/internal/nm/container"
 )
@@ -20,14 +21,18 @@ type appRecord struct {
 	// Dirs are its directories, one in each local directory that was usable.
 	Dirs        []string          `json:"dirs"`
 	ServiceData map[string][]byte `json:"service_data,omitempty"`
+	// Evicted says why its files were deleted before its end. It runs nothing more here.
+	Evicted string `json:"evicted,omitempty"`
 }
 
 // taskRecord is what a restart must know of a container.
 type taskRecord struct {
-	Claims  *heddlev1.ContainerClaims `json:"claims"`
-	Dir     string                    `json:"dir"`
-	Devices map[string][]int          `json:"devices,omitempty"`
-	Process container.Handle          `json:"process"`
+	Claims       *heddlev1.ContainerClaims `json:"claims"`
+	Dir          string                    `json:"dir"`
+	Devices      map[string][]int          `json:"devices,omitempty"`
+	Process      container.Handle          `json:"process"`
+	StartedAtMs  int64                     `json:"started_at_ms,omitempty"`
+	FinishedAtMs int64                     `json:"finished_at_ms,omitempty"`
 	// MemoryOption is the launch spec's.
 	MemoryOption string `json:"memory_option,omitempty"`
 	// Cached names the entries of the file cache that it uses.
@@ -80,7 +85,7 @@ func (j *journal) rewrite(lines []journalLine) error {
 	}
 	j.close()
 	j.lines = 0
-	return replaceFile(j.path, content.Bytes(), 0o600)
+	return atomicfile.Write(j.path, content.Bytes(), 0o600)
 }
 
 func (j *journal) close() {

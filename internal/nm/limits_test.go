@@ -43,10 +43,17 @@ func (n *testNode) measured(id string, atLeast resource.Size) *heddlev1.Usage {
 	return n.master.sofar().usage[id]
 }
 
+// measuredAgain waits for the container's next measurement.
+func (n *testNode) measuredAgain(id string) {
+	n.t.Helper()
+	last := n.roster.usage()[id]
+	await(n.t, "a measurement", func() bool { return n.roster.usage()[id] != last })
+}
+
 func (n *testNode) isRunning(id string) bool {
 	parsed, err := ids.ParseContainer(id)
 	require.NoError(n.t, err)
-	view, _ := n.Status(parsed)
+	view, _ := n.admission.Status(parsed)
 	return view.GetState() == heddlev1.Container_RUNNING
 }
 
@@ -74,8 +81,8 @@ func TestSharedPagesCountOnce(t *testing.T) {
 		id := n.launch(sh(`big=$(head -c 20000000 /dev/zero | tr '\0' x); mkfifo p
 			for i in $(seq 20); do (read x <> p) & done; echo forked; wait`))
 		n.lines(id, 1)
-		n.sample()
-		n.sample()
+		n.measuredAgain(id)
+		n.measuredAgain(id)
 		require.Less(t, n.measured(id, 15*resource.MiB).MemoryBytes, int64(128*resource.MiB))
 		require.True(t, n.isRunning(id))
 	})
@@ -96,22 +103,25 @@ func TestCPUUseIsReported(t *testing.T) {
 func TestCPULimitsReachTheKernel(t *testing.T) {
 	t.Parallel()
 	n := startDefault(t, func(config *Config) { config.StrictCPU = true })
-	if n.runtime.Fallback != nil {
+	if n.runtime.Fallback != "" {
 		t.Skipf("cgroups are not available: %v", n.runtime.Fallback)
 	}
 	claims := n.claims()
 	claims.Size.Vcores = 2
 	pid := n.lines(n.launchAs(claims, sh("echo $$; exec sleep 600")), 1)[0]
-	groups := n.runtime.Plan(claims.ContainerId, container.Handle{}).Cgroups
+	groups := n.started(claims.ContainerId).Cgroups
 	want := map[string]string{"cpu.weight": "20", "cpu.max": "200000 100000"}
 	if n.runtime.Mode == container.CgroupV1 {
 		want = map[string]string{"cpu.shares": "2048", "cpu.cfs_quota_us": "200000"}
 	}
 	want["cgroup.procs"] = pid
 	for file, value := range want {
-		content, err := os.ReadFile(filepath.Join(groups[len(groups)-1], file))
-		require.NoError(t, err)
-		require.Contains(t, strings.Split(string(content), "\n"), value)
+		var lines []string
+		for _, group := range groups {
+			content, _ := os.ReadFile(filepath.Join(group, file))
+			lines = append(lines, strings.Split(string(content), "\n")...)
+		}
+		require.Contains(t, lines, value, file)
 	}
 	require.NoError(t, n.halt())
 	for _, group := range groups {

@@ -5,8 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,19 +14,24 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"heddle/api/heddlev1"
 	"heddle/api/heddlev1/heddlerpc"
 	"heddle/internal/auth"
+	"heddle/internal/nm/logs"
+	"heddle/internal/retry"
 	"heddle/internal/wire"
 )
 
 const (
-	firstRetry = 25 * time.Millisecond
-	lastRetry  = 500 * time.Millisecond
+	// flushTimeout bounds an upload of logs ahead of their time. What is left goes later.
+	flushTimeout = 10 * time.Second
 	// complainEvery spaces the messages about a ResourceManager that stays out of reach.
 	complainEvery = 30 * time.Second
 	// callTimeout bounds joining and registering.
 	callTimeout = 20 * time.Second
 )
+
+var linkRetry = retry.Policy{First: 25 * time.Millisecond, Max: 500 * time.Millisecond}
 
 // errGoodbye ends the link after the node's last update.
 var errGoodbye = errors.New("the node said goodbye")
@@ -47,92 +50,118 @@ func isRefusal(err error) bool {
 // plain drops gRPC's prefix from an error.
 func plain(err error) string { return status.Convert(err).Message() }
 
-// stayLinked keeps a stream to the ResourceManager until ctx ends, the node says goodbye, or it is refused.
-func (a *Agent) stayLinked(ctx context.Context) error {
-	retry, complained := firstRetry, time.Time{}
+// link is the node's side of its conversation with the ResourceManager.
+type link struct {
+	config    *Config
+	log       logger
+	info      *heddlev1.NodeInfo
+	state     *stateDir
+	identity  *identity
+	rm        *rmConn
+	outbox    *outbox
+	disks     *disks
+	logs      *logs.Collector
+	roster    *roster
+	tenants   *tenants
+	admission *admission
+}
+
+// run keeps a stream to the ResourceManager until ctx ends, the node says goodbye, or it is refused.
+func (l *link) run(ctx context.Context) error {
+	pauses, complained := retry.Backoff{Policy: linkRetry}, time.Time{}
 	for {
 		began := time.Now()
-		err := a.link(ctx)
+		err := l.connect(ctx)
 		if refused, is := errors.AsType[refusal](err); is {
 			return refused.error
 		}
 		if ctx.Err() != nil || errors.Is(err, errGoodbye) {
 			return nil
 		}
-		if time.Since(began) > lastRetry && a.rm.downSince().After(began) {
-			retry, complained = firstRetry, time.Time{}
+		if time.Since(began) > linkRetry.Max && l.rm.downSince().After(began) {
+			pauses.Reset()
+			complained = time.Time{}
 		}
 		if time.Since(complained) > complainEvery {
 			complained = time.Now()
-			a.log.Warn("cannot reach the ResourceManager; retrying", zap.Strings("rm", a.rmAddresses()), zap.String("cause", plain(err)))
+			l.log.Warn("cannot reach the ResourceManager; retrying", zap.Strings("rm", l.rm.addresses()), zap.String("cause", plain(err)))
 		}
-		select {
-		case <-ctx.Done():
+		if pauses.Wait(ctx) != nil {
 			return nil
-		case <-time.After(retry/2 + rand.N(retry/2)):
-			retry = min(2*retry, lastRetry)
 		}
 	}
 }
 
-// rmAddresses lists the configured ResourceManagers, and any others that the cluster has named.
-func (a *Agent) rmAddresses() []string {
-	addresses := slices.Clone(a.config.RM)
-	for _, address := range a.welcome.Load().GetRmAddresses() {
-		if !slices.Contains(addresses, address) {
-			addresses = append(addresses, address)
-		}
+// sayGoodbye uploads what logs it can, and ends the stream. unlinked is closed when run has returned.
+func (l *link) sayGoodbye(unlinked <-chan struct{}) {
+	client, changed := l.rm.get()
+	if client == nil {
+		return
 	}
-	return addresses
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	go func() {
+		select {
+		case <-changed:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	l.logs.Flush(ctx)
+	l.outbox.change(func(next *heddlev1.NodeUpdate) { next.Goodbye = true })
+	select {
+	case <-unlinked:
+	case <-time.After(silenceLimit):
+	}
 }
 
-// link joins if need be, and then holds one stream for as long as it lasts.
-func (a *Agent) link(ctx context.Context) error {
-	if a.identity.valid() {
-		err := a.dial(a.identity.current, func(conn *grpc.ClientConn) error { return a.converse(ctx, conn) })
+// connect joins if need be, and then holds one stream for as long as it lasts.
+func (l *link) connect(ctx context.Context) error {
+	if l.identity.valid() {
+		err := l.dial(l.identity.current, func(conn *grpc.ClientConn) error { return l.converse(ctx, conn) })
 		if !isRefusal(err) {
 			return err
 		}
 		// A node that is removed while it runs stays out. Started again with a join token, it joins afresh.
-		if _, noToken := readJoinToken(a.config.JoinTokenFile); noToken != nil || a.welcomed() {
-			return a.refused(err)
+		if _, noToken := readJoinToken(l.config.JoinTokenFile); noToken != nil || l.rm.welcomed() {
+			return l.refused(err)
 		}
 	}
-	if err := a.join(ctx); err != nil {
+	if err := l.join(ctx); err != nil {
 		return err
 	}
-	err := a.dial(a.identity.current, func(conn *grpc.ClientConn) error { return a.converse(ctx, conn) })
+	err := l.dial(l.identity.current, func(conn *grpc.ClientConn) error { return l.converse(ctx, conn) })
 	if isRefusal(err) {
-		return a.refused(err)
+		return l.refused(err)
 	}
 	return err
 }
 
-func (a *Agent) refused(err error) error {
-	return refusal{fmt.Errorf("the ResourceManager refused the node %s: %s", a.info.Id, plain(err))}
+func (l *link) refused(err error) error {
+	return refusal{fmt.Errorf("the ResourceManager refused the node %s: %s", l.info.Id, plain(err))}
 }
 
-func (a *Agent) join(ctx context.Context) error {
-	token, err := readJoinToken(a.config.JoinTokenFile)
+func (l *link) join(ctx context.Context) error {
+	token, err := readJoinToken(l.config.JoinTokenFile)
 	if err != nil {
 		return refusal{err}
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	err = a.dial(nil, func(conn *grpc.ClientConn) error {
-		return a.identity.certify(ctx, heddlerpc.NewNodeServiceClient(conn), token.Secret)
+	err = l.dial(nil, func(conn *grpc.ClientConn) error {
+		return l.identity.certify(ctx, heddlerpc.NewNodeServiceClient(conn), token.Secret)
 	})
 	if isRefusal(err) {
-		return refusal{fmt.Errorf("the ResourceManager refused the join token in %s: %s", a.config.JoinTokenFile, plain(err))}
+		return refusal{fmt.Errorf("the ResourceManager refused the join token in %s: %s", l.config.JoinTokenFile, plain(err))}
 	}
 	return err
 }
 
 // dial lends use a connection to the leading ResourceManager.
-func (a *Agent) dial(own auth.CertificateSource, use func(*grpc.ClientConn) error) error {
+func (l *link) dial(own auth.CertificateSource, use func(*grpc.ClientConn) error) error {
 	// gRPC reduces a failed handshake to text, so its cause is caught here.
 	var stranger, friend atomic.Bool
-	config := auth.ClientTLS(a.identity.ca, auth.ResourceManager, own)
+	config := auth.ClientTLS(l.identity.ca, auth.ResourceManager, own)
 	verify := config.VerifyConnection
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		err := verify(state)
@@ -140,15 +169,15 @@ func (a *Agent) dial(own auth.CertificateSource, use func(*grpc.ClientConn) erro
 		friend.CompareAndSwap(false, err == nil)
 		return err
 	}
-	conn, err := wire.Dial(a.rmAddresses(), config)
+	conn, err := wire.Dial(l.rm.addresses(), config)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	err = use(conn)
-	if stranger.Load() && !friend.Load() && !a.welcomed() {
+	if stranger.Load() && !friend.Load() && !l.rm.welcomed() {
 		return refusal{fmt.Errorf("the ResourceManager at %s belongs to another cluster than this node's join token: "+
-			"copy join-token from its data directory, and name it with --join-token-file", strings.Join(a.config.RM, ","))}
+			"copy join-token from its data directory, and name it with --join-token-file", strings.Join(l.config.RM, ","))}
 	}
 	return err
 }

@@ -109,13 +109,13 @@ func TestNodeLeavesASilentLeaderAndRefusesAFormerOne(t *testing.T) {
 	rm.epoch.Store(4)
 	rm.silent.Store(true)
 	rm.awaitHello(t, 3)
-	require.EqualValues(t, 5, n.welcome.Load().Epoch)
+	require.EqualValues(t, 5, n.rm.welcome.Load().Epoch)
 	code, _ := n.get("/readyz")
 	require.Equal(t, http.StatusServiceUnavailable, code)
 
 	rm.silent.Store(false)
 	rm.epoch.Store(6)
-	await(t, "the new leader", func() bool { return n.welcome.Load().Epoch == 6 })
+	await(t, "the new leader", func() bool { return n.rm.welcome.Load().Epoch == 6 })
 	n.succeed(n.launch(sh("true")))
 }
 

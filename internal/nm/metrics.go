@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/ids"
 	"heddle/internal/nm/dirs"
 )
 
@@ -22,7 +23,7 @@ type metrics struct {
 func newMetrics(a *Agent) *metrics {
 	m := &metrics{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		prometheus.CollectorFunc(a.collect))
+		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collectGauges(a, out) }))
 	add := promauto.With(prometheus.WrapRegistererWithPrefix(metricPrefix, m.registry))
 	m.launched = add.NewCounter(prometheus.CounterOpts{Name: "containers_launched_total", Help: "Containers accepted for launch."})
 	m.endings = add.NewCounterVec(prometheus.CounterOpts{Name: "containers_ended_total", Help: "Containers that ended."}, []string{"result"})
@@ -58,18 +59,19 @@ func (m *metrics) ended(exit *heddlev1.Exit) {
 	m.endings.WithLabelValues(result).Inc()
 }
 
-func (a *Agent) collect(out chan<- prometheus.Metric) {
+func collectGauges(a *Agent, out chan<- prometheus.Metric) {
 	gauge := func(name, help string, value float64, labels prometheus.Labels) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, labels), prometheus.GaugeValue, value)
 	}
 	var memory, vcores, realMemory, millicores int64
-	a.mu.Lock()
-	containers, apps := len(a.running), len(a.apps)
-	for _, t := range a.running {
-		memory, vcores = memory+t.Claims.Size.GetMemoryMib()<<20, vcores+t.Claims.Size.GetVcores()
-		realMemory, millicores = realMemory+t.usage.GetMemoryBytes(), millicores+t.usage.GetMillicores()
-	}
-	a.mu.Unlock()
+	var containers, apps int
+	a.roster.inspect(func(hosted map[ids.App]*app, running map[ids.Container]*task) {
+		containers, apps = len(running), len(hosted)
+		for _, t := range running {
+			memory, vcores = memory+t.Claims.Size.GetMemoryMib()<<20, vcores+t.Claims.Size.GetVcores()
+			realMemory, millicores = realMemory+t.usage.GetMemoryBytes(), millicores+t.usage.GetMillicores()
+		}
+	})
 	gauge("containers_running", "Containers on the node.", float64(containers), nil)
 	gauge("apps", "Applications with files on the node.", float64(apps), nil)
 	gauge("total_memory_bytes", "Memory that the node offers.", float64(a.info.Capacity.MemoryMib<<20), nil)
@@ -80,11 +82,11 @@ func (a *Agent) collect(out chan<- prometheus.Metric) {
 	gauge("used_cpu_cores", "Cores that containers really use.", float64(millicores)/1000, nil)
 	gauge("cache_bytes", "Size of the cache of shipped files.", float64(a.disks.cache.Bytes()), nil)
 	gauge("connected", "1 while registered with a ResourceManager.", oneIf(a.rm.connected()), nil)
-	gauge("healthy", "1 unless a disk or the health script reports a problem.", oneIf(a.outbox.healthReport() == ""), nil)
+	gauge("healthy", "1 unless a disk, the health script or failing launches keep the node out of use.", oneIf(a.health.report() == ""), nil)
 	gauge("info", "The build, and how limits are enforced.", 1, prometheus.Labels{"version": a.info.Version, "enforcement": a.info.Enforcement})
 	for _, local := range a.disks.local {
 		free, _, _ := dirs.Space(local.apps)
-		gauge("local_dir_free_bytes", "Free space of a local directory.", float64(free), prometheus.Labels{"dir": local.dir})
+		gauge("local_dir_free_bytes", "Free space of a local directory.", float64(free.Bytes), prometheus.Labels{"dir": local.dir})
 	}
 }
 

@@ -2,9 +2,7 @@ package nm
 
 import (
 	"context"
-	"maps"
 	"runtime/debug"
-	"slices"
 	"time"
 
 	"heddle/api/heddlev1"
@@ -13,22 +11,41 @@ import (
 )
 
 const (
-	// The kernel enforces a cgroup's limit. A process tree's is enforced by measuring, which must be quicker.
-	cgroupSampling = time.Second
-	treeSampling   = 250 * time.Millisecond
+	// The kernel enforces a cgroup's limits, so a steady container is measured seldom. One
+	// that is new, or whose memory moves by livelyBytes, is measured often, to catch its peak.
+	steadySampling = time.Second
+	livelySampling = 100 * time.Millisecond
+	livelyBytes    = 4 << 20
+	// A process tree's limits are enforced by measuring.
+	treeSampling = 250 * time.Millisecond
 
 	idleAfter = 3 * time.Second
-	tidyEvery = 30 * time.Second
-	// barLife is far longer than a grant lasts.
-	barLife = time.Hour
-	// spareLines is how much a journal may hold beyond its live records before it is rewritten.
-	spareLines = 4096
 )
 
-// monitor measures containers, and drops records that are no longer needed.
-func (a *Agent) monitor(ctx context.Context) {
-	interval := cgroupSampling
-	if a.runtime.Mode == container.ProcessTree {
+// monitor measures containers, and drops records and memory that are no longer needed.
+type monitor struct {
+	mode container.Mode
+	// sharesProcess is set if the process is not this node's alone.
+	sharesProcess bool
+	rm            *rmConn
+	outbox        *outbox
+	roster        *roster
+}
+
+// readings are what the next measurement of a task is compared with.
+type readings struct {
+	last container.Usage
+	// due is when the next is taken.
+	due time.Time
+	// cpu is its total at cpuAt, which begins the span over which its rate is taken.
+	cpu        time.Duration
+	cpuAt      time.Time
+	millicores int64
+}
+
+func (m *monitor) run(ctx context.Context) {
+	interval := livelySampling
+	if m.mode == container.ProcessTree {
 		interval = treeSampling
 	}
 	samples, tidies := time.NewTicker(interval), time.NewTicker(tidyEvery)
@@ -40,104 +57,59 @@ func (a *Agent) monitor(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-samples.C:
-			a.sample()
-			if a.busy.Swap(false) {
+		case now := <-samples.C:
+			m.sample(now)
+			if m.roster.busy.Swap(false) {
 				idle.Reset(idleAfter)
 			}
 		case <-idle.C:
-			a.shedMemory()
+			// The runtime would take minutes to give back what a burst of launches needed.
+			if !m.sharesProcess {
+				debug.FreeOSMemory()
+			}
 		case now := <-tidies.C:
-			a.tidy(now)
+			if m.rm.connected() {
+				m.outbox.dropOldLogStatuses()
+			}
+			m.roster.tidy(now)
 		}
 	}
 }
 
-// shedMemory gives back what a burst of launches needed, which the runtime would take minutes to do.
-func (a *Agent) shedMemory() {
-	if a.config.Dev {
-		return // the process is not this node's alone
-	}
-	debug.FreeOSMemory()
-}
-
-func (a *Agent) sample() {
+func (m *monitor) sample(now time.Time) {
 	var tasks []*task
 	var processes []*container.Process
-	a.mu.Lock()
-	for _, t := range a.running {
-		if t.process != nil {
-			tasks, processes = append(tasks, t), append(processes, t.process)
+	m.roster.inspect(func(_ map[ids.App]*app, running map[ids.Container]*task) {
+		for _, t := range running {
+			// Most containers of a burst end before they are worth measuring.
+			if t.process != nil && !now.Before(t.readings.due) && now.Sub(t.changedAt) >= livelySampling {
+				tasks, processes = append(tasks, t), append(processes, t.process)
+			}
 		}
-	}
-	a.mu.Unlock()
+	})
 	for i, used := range container.Sample(processes) {
-		a.noteUsage(tasks[i], used)
-		if used.OverMemory {
-			a.stopTask(tasks[i], &heddlev1.Exit{Code: heddlev1.ExitOverMemory})
+		t := tasks[i]
+		usage := t.readings.add(used, now, m.mode != container.ProcessTree)
+		m.roster.change(func() { t.usage = usage })
+		switch {
+		case used.OverMemory:
+			m.roster.stopTask(t, &heddlev1.Exit{Code: heddlev1.ExitOverMemory})
+		case used.OverProcesses:
+			m.roster.stopTask(t, &heddlev1.Exit{Code: exitKilled})
 		}
 	}
 }
 
-func (a *Agent) noteUsage(t *task, used container.Usage) {
-	usage := &heddlev1.Usage{MemoryBytes: used.MemoryBytes, PeakMemoryBytes: used.PeakBytes, CpuMs: used.CPU.Milliseconds()}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	// An adopted task has no earlier reading.
-	if elapsed := time.Since(t.sampledAt).Milliseconds(); elapsed > 0 && !t.sampledAt.IsZero() {
-		usage.Millicores = (usage.CpuMs - t.usage.GetCpuMs()) * 1000 / elapsed
+func (r *readings) add(used container.Usage, now time.Time, mayRest bool) *heddlev1.Usage {
+	moved := max(used.MemoryBytes-r.last.MemoryBytes, r.last.MemoryBytes-used.MemoryBytes, used.CacheBytes-r.last.CacheBytes)
+	if r.last = used; mayRest && moved < livelyBytes {
+		r.due = now.Add(steadySampling - livelySampling/2)
 	}
-	t.usage, t.sampledAt = usage, time.Now()
-}
-
-// usage returns the latest measurements, by container ID.
-func (a *Agent) usage() map[string]*heddlev1.Usage {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	usage := make(map[string]*heddlev1.Usage, len(a.running))
-	for _, t := range a.running {
-		if t.usage != nil {
-			usage[t.Claims.ContainerId] = t.usage
+	if span := now.Sub(r.cpuAt); span > steadySampling/2 {
+		if !r.cpuAt.IsZero() {
+			r.millicores = int64((used.CPU - r.cpu) * 1000 / span)
 		}
+		r.cpu, r.cpuAt = used.CPU, now
 	}
-	return usage
-}
-
-// tidy drops the tasks that nobody can launch again or needs to hear of.
-func (a *Agent) tidy(now time.Time) {
-	if a.rm.connected() {
-		a.outbox.dropOldLogStatuses()
-	}
-	a.mu.Lock()
-	maps.DeleteFunc(a.barred, func(_ string, since time.Time) bool { return now.Sub(since) > barLife })
-	apps := slices.Collect(maps.Values(a.apps))
-	for _, p := range apps {
-		maps.DeleteFunc(p.tasks, func(_ ids.Container, t *task) bool {
-			return t.Forgotten && now.UnixMilli() > t.Claims.ExpiresAtMs && now.Sub(t.changedAt) > tidyEvery
-		})
-	}
-	a.mu.Unlock()
-	for _, p := range apps {
-		a.warn("compact a journal", a.compact(p))
-	}
-}
-
-func (a *Agent) compact(p *app) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.journal == nil || p.journal.lines < spareLines {
-		return nil
-	}
-	lines := []journalLine{{App: &p.appRecord}}
-	a.mu.Lock()
-	for _, t := range p.tasks {
-		if t.Dir != "" {
-			lines = append(lines, journalLine{Container: new(t.taskRecord)})
-		}
-	}
-	a.mu.Unlock()
-	if p.journal.lines < 2*len(lines) {
-		return nil
-	}
-	return p.journal.rewrite(lines)
+	return &heddlev1.Usage{MemoryBytes: used.MemoryBytes, PeakMemoryBytes: used.PeakBytes, CpuMs: used.CPU.Milliseconds(), Millicores: r.millicores}
 }

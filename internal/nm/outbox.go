@@ -3,7 +3,6 @@ package nm
 import (
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,10 +21,9 @@ type outbox struct {
 	mu   sync.Mutex
 	next *heddlev1.NodeUpdate
 	// exits are those that the ResourceManager has not said to forget.
-	exits      map[string]*heddlev1.Exit
-	recentLogs map[string]datedStatus
-	// The node is unhealthy while any is set.
-	diskProblem, scriptProblem, stopProblem string
+	exits        map[string]*heddlev1.Exit
+	recentLogs   map[string]datedStatus
+	healthReport string
 }
 
 type datedStatus struct {
@@ -83,26 +81,8 @@ func (o *outbox) dropOldLogStatuses() {
 	maps.DeleteFunc(o.recentLogs, func(_ string, status datedStatus) bool { return time.Since(status.at) > logStatusLife })
 }
 
-// setProblem sets one of the problems, and reports whether that changed it.
-func (o *outbox) setProblem(which *string, problem string) (changed bool) {
-	o.mu.Lock()
-	changed, *which = *which != problem, problem
-	o.mu.Unlock()
-	if changed {
-		o.change(func(next *heddlev1.NodeUpdate) { next.HealthReport = new(o.problems()) })
-	}
-	return changed
-}
-
-func (o *outbox) problems() string {
-	all := []string{o.diskProblem, o.scriptProblem, o.stopProblem}
-	return strings.Join(slices.DeleteFunc(all, func(problem string) bool { return problem == "" }), "; ")
-}
-
-func (o *outbox) healthReport() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.problems()
+func (o *outbox) health(report string) {
+	o.change(func(next *heddlev1.NodeUpdate) { o.healthReport, next.HealthReport = report, &report })
 }
 
 // take returns the news since the last take.
@@ -127,7 +107,7 @@ func (o *outbox) takeAll() *heddlev1.NodeUpdate {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.swap()
-	hello := &heddlev1.NodeUpdate{Exits: slices.Collect(maps.Values(o.exits)), HealthReport: new(o.problems())}
+	hello := &heddlev1.NodeUpdate{Exits: slices.Collect(maps.Values(o.exits)), HealthReport: new(o.healthReport)}
 	for _, status := range o.recentLogs {
 		hello.Logs = append(hello.Logs, status.LogStatus)
 	}

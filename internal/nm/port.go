@@ -6,14 +6,14 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"heddle/internal/retry"
 )
 
 const (
 	magicBytes = 4
 	// magicTimeout is how long a new connection may stay silent.
 	magicTimeout = 30 * time.Second
-	// acceptPause lets descriptors come free after a failed accept.
-	acceptPause = 50 * time.Millisecond
 )
 
 // sharedPort lets several protocols use the node's one port, telling them apart by their first bytes.
@@ -37,15 +37,11 @@ func (s *sharedPort) divert(magic string) net.Listener {
 // run sorts connections until the listener is closed.
 func (s *sharedPort) run() {
 	for {
-		conn, err := s.listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
+		conn, err := retry.Accept(s.listener)
+		if err != nil {
 			return
-		case err != nil:
-			time.Sleep(acceptPause)
-		default:
-			go s.sort(conn.(*net.TCPConn))
 		}
+		go s.sort(conn.(*net.TCPConn))
 	}
 }
 

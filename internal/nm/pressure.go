@@ -1,11 +1,12 @@
 package nm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -14,17 +15,66 @@ import (
 	"go.uber.org/zap"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/english"
+	"heddle/internal/ids"
 	"heddle/internal/nm/dirs"
+	"heddle/internal/nm/logs"
 	"heddle/internal/resource"
 )
 
-const diskCheckEvery = time.Second
+const (
+	diskCheckEvery = time.Second
+	// minFreeInodes is to inodes what min_free_space is to bytes.
+	minFreeInodes = 10_000
+	// scratchPatience is how long scratch files may keep a node out of use. Their application may be waiting for that very node.
+	scratchPatience = 30 * time.Second
+)
 
-// exitOverDisk is that of a forced kill. YARN has no code for this, and DISKS_FAILED would excuse the container.
-const exitOverDisk = signalBase + int32(syscall.SIGKILL)
+// A measure is one of the things that a disk can run out of.
+type measure struct {
+	of    func(dirs.Usage) int64
+	words func(int64) string
+	// setting names what sets its margin, if anything does.
+	setting string
+}
 
-func (a *Agent) watchDisks(ctx context.Context) {
-	checks, scans := time.NewTicker(diskCheckEvery), time.NewTicker(a.config.HealthInterval)
+var (
+	inBytes  = measure{func(u dirs.Usage) int64 { return u.Bytes }, func(n int64) string { return resource.Size(n).String() }, " (min_free_space)"}
+	inInodes = measure{func(u dirs.Usage) int64 { return u.Inodes }, func(n int64) string { return english.Count(n, "inode") }, ""}
+)
+
+// diskGuard keeps applications from filling the node's disks and its shared memory.
+type diskGuard struct {
+	surveyor
+	config  *Config
+	log     logger
+	health  *health
+	shm     *sharedMemory
+	logs    *logs.Collector
+	tenants *tenants
+	// histories is by directory.
+	histories map[string]*history
+}
+
+// history is what is remembered of one disk.
+type history struct {
+	free dirs.Usage
+	// mostFree is the most that was free since each application came.
+	mostFree map[*app]dirs.Usage
+	// shortSince is zero while the disk has its margin.
+	shortSince time.Time
+}
+
+// shortage is a disk that is below its margin.
+type shortage struct {
+	measure
+	*history
+	dir    string
+	margin int64
+}
+
+func (g *diskGuard) run(ctx context.Context) {
+	checks, scans := time.NewTicker(diskCheckEvery), time.NewTicker(g.config.HealthInterval)
 	defer checks.Stop()
 	defer scans.Stop()
 	for {
@@ -32,163 +82,222 @@ func (a *Agent) watchDisks(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-checks.C:
-			a.checkDisks()
+			for _, s := range g.checkDisks() {
+				g.relieve(ctx, s)
+			}
+			g.limitSharedMemory()
 		case <-scans.C:
-			a.limitScratch()
+			g.limitScratch(ctx)
 		}
 	}
 }
 
-// checkDisks answers a filling disk in three steps: it empties the cache,
-// then takes no new containers there, and at last stops the worst offender.
-func (a *Agent) checkDisks() {
+// checkDisks takes the first two steps against a filling disk: it empties the cache, and then takes no new containers there.
+func (g *diskGuard) checkDisks() (shortages []*shortage) {
 	var problems []string
-	for _, local := range a.disks.local {
-		err := a.checkDisk(local.apps)
-		if err != nil {
-			problems = append(problems, fmt.Sprintf("%s %v", local.dir, err))
+	check := func(dir, name string) error {
+		short, err := g.checkDisk(dir, name)
+		if short != nil && !slices.ContainsFunc(shortages, func(s *shortage) bool { return dirs.SameDisk(s.dir, name) }) {
+			shortages = append(shortages, short)
 		}
-		if local.unusable.Swap(err != nil) != (err != nil) {
-			a.log.Warn("a local directory changed state", zap.String("dir", local.dir), zap.Bool("usable", err == nil), zap.Error(err))
+		if err != nil {
+			problems = append(problems, fmt.Sprintf("%s %v", name, err))
+		}
+		return err
+	}
+	for _, local := range g.disks.local {
+		if err := check(local.apps, local.dir); local.unusable.Swap(err != nil) != (err != nil) {
+			g.log.Warn("a local directory changed state", zap.String("dir", local.dir), zap.Bool("usable", err == nil), zap.Error(err))
 		}
 	}
-	if !a.disks.cacheDisk().unusable.Load() {
+	if !g.disks.cacheDisk().unusable.Load() {
 		// Containers can do without any other local directory, but the cache, logs and state have only one.
 		problems = nil
-		if err := a.checkDisk(a.disks.logDir()); err != nil {
-			problems = []string{fmt.Sprintf("%s %v", a.config.DataDir, err)}
-		}
 	}
-	a.setProblem(&a.outbox.diskProblem, strings.Join(problems, "; "))
+	if len(problems) == 0 || !dirs.SameDisk(g.disks.logDir(), g.disks.cacheDisk().dir) {
+		_ = check(g.disks.logDir(), g.config.DataDir)
+	}
+	g.health.set(fromDisks, strings.Join(problems, "; "))
+	return shortages
 }
 
-func (a *Agent) checkDisk(dir string) error {
-	free, total, err := dirs.Space(dir)
-	// A small disk could never keep the whole margin free.
-	margin := min(int64(a.config.MinFreeSpace), total/10)
-	if err == nil && free < margin && dirs.SameDisk(dir, a.disks.cacheDisk().dir) {
-		a.disks.cache.Shrink(0)
-		free, _, err = dirs.Space(dir)
+func (g *diskGuard) checkDisk(dir, name string) (*shortage, error) {
+	short, err := g.findShortage(dir, name)
+	if short != nil && dirs.SameDisk(dir, g.disks.cacheDisk().dir) {
+		g.disks.cache.Shrink(0)
+		short, err = g.findShortage(dir, name)
 	}
-	if err == nil && free < margin {
-		if free < margin/2 {
-			a.stopOffender(dir, margin)
-		}
-		return fmt.Errorf("has less than %s free (min_free_space)", resource.Size(margin))
+	if short != nil {
+		return short, fmt.Errorf("has less than %s free%s", short.words(short.margin), short.setting)
 	}
 	const writable = 2
 	if err := errors.Join(err, os.NewSyscallError("access", syscall.Access(dir, writable))); err != nil {
-		return fmt.Errorf("cannot be written: %s", strings.ReplaceAll(err.Error(), "\n", "; "))
+		return nil, fmt.Errorf("cannot be written: %s", strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
-	return nil
+	return nil, nil
 }
 
-// footprint is the space that an application takes in some local directories.
-type footprint struct {
-	// shared is outside the directories of its tasks, and total adds those.
-	shared, total int64
-	tasks         []*task
-	largest       *task
-	largestBytes  int64
-	// cached names the cache entries that its tasks use or wait for.
-	cached map[string]bool
+func (g *diskGuard) findShortage(dir, name string) (*shortage, error) {
+	free, total, err := dirs.Space(dir)
+	if err != nil {
+		return nil, err
+	}
+	if g.histories[dir] == nil {
+		g.histories[dir] = &history{}
+	}
+	h := g.histories[dir]
+	h.note(free, g.roster.allApps())
+	wanted := dirs.Usage{Bytes: int64(g.config.MinFreeSpace), Inodes: minFreeInodes}
+	for _, m := range []measure{inBytes, inInodes} {
+		// A small disk could never keep the whole margin free.
+		if margin := min(m.of(wanted), m.of(total)/10); m.of(free) < margin {
+			return &shortage{m, h, name, margin}, nil
+		}
+	}
+	h.shortSince = time.Time{}
+	return nil, nil
 }
 
-// footprints measures each application beneath the given roots. One that runs nothing counts too, so that no other takes its blame.
-func (a *Agent) footprints(roots []string) map[*app]*footprint {
-	prints := map[*app]*footprint{}
-	a.mu.Lock()
-	for _, p := range a.apps {
-		prints[p] = &footprint{cached: map[string]bool{}}
-	}
-	for _, t := range a.running {
-		if f := prints[t.app]; f != nil && t.Dir != "" {
-			f.tasks = append(f.tasks, t)
-			for _, name := range slices.Concat(t.Cached, t.fetching) {
-				f.cached[name] = true
-			}
+func (h *history) note(free dirs.Usage, apps []*app) {
+	mostFree := make(map[*app]dirs.Usage, len(apps))
+	for _, p := range apps {
+		before, known := h.mostFree[p]
+		if !known {
+			before = h.free
 		}
+		mostFree[p] = dirs.Usage{Bytes: max(before.Bytes, free.Bytes), Inodes: max(before.Inodes, free.Inodes)}
 	}
-	a.mu.Unlock()
-	for p, f := range prints {
-		for _, root := range roots {
-			f.shared += dirs.Size(filepath.Join(root, p.id.String(), scratchName))
-		}
-		f.total = f.shared
-		for _, t := range f.tasks {
-			if !slices.Contains(roots, filepath.Dir(filepath.Dir(t.Dir))) {
-				continue
-			}
-			bytes := dirs.Size(t.Dir)
-			if f.total += bytes; bytes > f.largestBytes {
-				f.largest, f.largestBytes = t, bytes
-			}
-		}
-	}
-	return prints
+	h.free, h.mostFree = free, mostFree
 }
 
-// stopOffender stops the application that takes most of a full disk, unless it takes too little to be the cause.
-func (a *Agent) stopOffender(root string, margin int64) {
-	var roots []string
-	for _, local := range a.disks.local {
-		if dirs.SameDisk(root, local.apps) {
-			roots = append(roots, local.apps)
+// relieve takes the last step against a filling disk: it stops the application that is to blame, if one is.
+func (g *diskGuard) relieve(ctx context.Context, s *shortage) {
+	if s.shortSince.IsZero() {
+		s.shortSince = time.Now()
+		if dirs.SameDisk(s.dir, g.disks.logDir()) {
+			go g.flushLogs(ctx)
 		}
 	}
-	worst := &footprint{}
-	for p, f := range a.footprints(roots) {
-		kept := a.keptFor(p, f, root)
-		if f.shared, f.total = f.shared+kept, f.total+kept; f.total > worst.total {
-			worst = f
-		}
+	urgent := s.of(s.free) < s.margin/2
+	if !urgent && time.Since(s.shortSince) < scratchPatience {
+		return
 	}
-	if worst.total >= margin {
-		a.stopForSpace(worst, fmt.Sprintf("the disk of %s was nearly full, and this application took the most of it, %s",
-			filepath.Dir(root), resource.Size(worst.total)))
+	prints := slices.Collect(maps.Values(g.survey(s.dir)))
+	if worst := s.culprit(prints, footprint.total); urgent && worst != nil && s.of(worst.total()) >= s.margin {
+		g.stopForSpace(ctx, worst, s.measure, fmt.Sprintf("the disk of %s was nearly full, and this application took the most of it, %s",
+			s.dir, s.words(s.of(worst.total()))))
+		s.shortSince = time.Now()
+		return
+	}
+	if time.Since(s.shortSince) < scratchPatience {
+		return
+	}
+	// What containers hold goes when they end. Scratch files stay until their application does.
+	s.shortSince = time.Now()
+	var scratch int64
+	for _, f := range prints {
+		scratch += s.of(f.scratch)
+	}
+	worst := s.culprit(prints, func(f footprint) dirs.Usage { return f.scratch })
+	if worst != nil && s.of(s.free)+scratch >= s.margin && 2*s.of(worst.scratch) >= s.of(worst.total()) {
+		g.evict(ctx, worst.app, fmt.Sprintf("the disk of %s was too full to use for %s, and this application's scratch files took the most of it, %s",
+			s.dir, english.Duration(scratchPatience), s.words(s.of(worst.scratch))))
 	}
 }
 
-// keptFor returns what an application's shipped files and logs take on the disk of root.
-func (a *Agent) keptFor(p *app, f *footprint, root string) (bytes int64) {
-	if dirs.SameDisk(root, a.disks.cacheDisk().dir) {
-		for name := range f.cached {
-			bytes += a.disks.cache.Size(name)
-		}
+// culprit returns the footprint with the largest part, unless more than that has gone elsewhere since its application came.
+func (s *shortage) culprit(prints []*footprint, part func(footprint) dirs.Usage) *footprint {
+	if len(prints) == 0 {
+		return nil
 	}
-	if dirs.SameDisk(root, a.disks.logDir()) {
-		bytes += dirs.Size(filepath.Join(a.disks.logDir(), p.id.String()))
+	worst := slices.MaxFunc(prints, func(a, b *footprint) int { return cmp.Compare(s.of(part(*a)), s.of(part(*b))) })
+	unexplained := s.of(s.mostFree[worst.app]) - s.of(s.free)
+	for _, f := range prints {
+		unexplained -= s.of(f.total())
 	}
-	return bytes
+	if unexplained > s.of(part(*worst)) {
+		return nil
+	}
+	return worst
 }
 
-func (a *Agent) limitScratch() {
-	limit := a.config.MaxScratchSize
+func (g *diskGuard) flushLogs(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, scratchPatience)
+	defer cancel()
+	g.logs.Flush(ctx)
+}
+
+func (g *diskGuard) limitScratch(ctx context.Context) {
+	limit := g.config.MaxScratchSize
 	if limit == 0 {
 		return
 	}
-	var roots []string
-	for _, local := range a.disks.local {
-		roots = append(roots, local.apps)
-	}
-	for _, f := range a.footprints(roots) {
-		if f.total > int64(limit) {
-			a.stopForSpace(f, fmt.Sprintf("its application took %s of disk on this node, and max_scratch_size is %s", resource.Size(f.total), limit))
+	for _, f := range g.survey(g.disks.roots()...) {
+		if f.kept = (dirs.Usage{}); f.total().Bytes > int64(limit) {
+			g.stopForSpace(ctx, f, inBytes, fmt.Sprintf("its application took %s of disk on this node, and max_scratch_size is %s",
+				resource.Size(f.total().Bytes), limit))
 		}
 	}
 }
 
-// stopForSpace stops the one container that holds the most. If the shared directories do, any could be the writer.
-func (a *Agent) stopForSpace(f *footprint, why string) {
-	offenders := f.tasks
-	if f.largestBytes > f.shared {
-		offenders = []*task{f.largest}
+// stopForSpace stops the one container that holds the most. If what they share does, any could be the writer.
+func (g *diskGuard) stopForSpace(ctx context.Context, f *footprint, m measure, why string) {
+	tasks := slices.SortedFunc(maps.Keys(f.tasks), func(a, b *task) int { return cmp.Compare(m.of(f.tasks[b]), m.of(f.tasks[a])) })
+	switch {
+	case len(tasks) > 0 && m.of(f.tasks[tasks[0]]) > m.of(f.scratch.Plus(f.kept)):
+		g.stop(ctx, tasks[:1], why)
+	case 2*m.of(f.scratch) >= m.of(f.total()):
+		g.evict(ctx, f.app, why)
+	default:
+		g.stop(ctx, tasks, why)
 	}
-	for _, t := range offenders {
-		a.stopTask(t, &heddlev1.Exit{Code: exitOverDisk, Diagnostics: "the container was stopped: " + why})
+}
+
+// evict deletes an application's scratch files. It runs nothing more here, since that might take their absence for a result.
+func (g *diskGuard) evict(ctx context.Context, p *app, why string) {
+	g.log.Warn("deleting an application's files before its end", zap.Stringer("app", p.id), zap.String("because", why))
+	scratch := g.tenants.bar(p, why)
+	if g.stop(ctx, g.roster.runningOf(p), why); ctx.Err() != nil {
+		return
+	}
+	for _, dir := range scratch {
+		g.log.warn(fmt.Sprint("remove the files of ", p.id), dirs.Remove(dir))
+	}
+}
+
+func (g *diskGuard) stop(ctx context.Context, tasks []*task, why string) {
+	for _, t := range tasks {
+		g.roster.stopTask(t, &heddlev1.Exit{Code: exitKilled, Diagnostics: "the container was stopped: " + why})
 	}
 	// Until their files are gone, another check would pick the next largest.
-	for _, t := range offenders {
-		<-t.ended
+	for _, t := range tasks {
+		select {
+		case <-t.ended:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// limitSharedMemory keeps what ended containers leave in /dev/shm, and no cgroup counts any more, from piling up.
+func (g *diskGuard) limitSharedMemory() {
+	if g.shm.root == "" {
+		return
+	}
+	granted := map[*app]int64{}
+	g.roster.inspect(func(_ map[ids.App]*app, running map[ids.Container]*task) {
+		for _, t := range running {
+			granted[t.app] = t.app.mostMemory
+		}
+	})
+	for p, limit := range granted {
+		used := dirs.Size(g.shm.dirOf(p.id))
+		if used <= limit {
+			continue
+		}
+		for _, t := range g.roster.runningOf(p) {
+			g.roster.stopTask(t, &heddlev1.Exit{Code: heddlev1.ExitOverMemory, Diagnostics: fmt.Sprintf(
+				"the container ran out of memory: its application keeps %s in /dev/shm on this node, where its containers never had more than %s at once",
+				resource.Size(used), resource.Size(limit))})
+		}
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"heddle/internal/nm/account"
@@ -32,35 +31,27 @@ func cannotStart(code int32, format string, arguments ...any) error {
 	return &startError{code, fmt.Sprintf(format, arguments...)}
 }
 
-// checkProgram says why the account cannot start program from dir, more clearly than a shell would.
-func checkProgram(as account.Account, dir, searchPath, program string) (isScript bool, err error) {
-	var path string
+// checkProgram returns the path at which the account finds program from dir, or says why it cannot start it more clearly than a shell would.
+func checkProgram(as account.Account, dir, searchPath, program string) (path string, err error) {
 	err = as.Do(func() (err error) {
 		path, err = findProgram(dir, searchPath, program)
 		return err
 	})
 	if err != nil {
-		return false, err
+		return "", err
 	}
-	file, _, err := as.Open(path)
+	// Reading it here also keeps a file system that hangs from holding up the keeper.
+	file, _, err := as.Open(within(dir, path))
 	if err != nil {
-		return false, nil // a program may be executable without being readable
+		return path, nil // a program may be executable without being readable
 	}
 	defer file.Close()
 	head := make([]byte, 256)
 	n, _ := io.ReadFull(file, head)
-	return !bytes.HasPrefix(head, []byte("\x7fELF")), as.Do(func() error { return checkInterpreter(dir, program, head[:n]) })
-}
-
-// mayReopenOutput reports whether a command line looks able to write `> /dev/stderr`, which would empty a plain file.
-func mayReopenOutput(argv []string) bool {
-	return slices.ContainsFunc(argv, func(word string) bool {
-		switch strings.TrimRight(filepath.Base(word), "0123456789.") {
-		case "sh", "ash", "bash", "dash", "ksh", "zsh", "csh", "tcsh", "fish", "make", "python", "perl", "ruby", "node", "Rscript":
-			return true
-		}
-		return strings.HasSuffix(word, ".sh") || strings.Contains(word, "/dev/std") || strings.Contains(word, "/fd/")
-	})
+	if bytes.HasPrefix(head, []byte("\x7fELF")) {
+		return path, nil
+	}
+	return path, as.Do(func() error { return checkInterpreter(dir, program, head[:n]) })
 }
 
 func within(dir, path string) string {
@@ -72,8 +63,7 @@ func within(dir, path string) string {
 
 func findProgram(dir, searchPath, program string) (string, error) {
 	if strings.Contains(program, "/") {
-		path := within(dir, program)
-		info, err := os.Stat(path)
+		info, err := os.Stat(within(dir, program))
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			return "", cannotStart(exitNotFound, "command not found: %q does not exist on this node; ship a program with --file", program)
@@ -82,7 +72,7 @@ func findProgram(dir, searchPath, program string) (string, error) {
 		case !isProgram(info):
 			return "", cannotStart(exitCannotRun, "cannot run %q: it is not an executable file", program)
 		}
-		return path, nil
+		return program, nil
 	}
 	for _, place := range filepath.SplitList(searchPath) {
 		path := within(dir, filepath.Join(place, program))

@@ -31,7 +31,7 @@ func restartable(config *Config) {
 func (n *testNode) restart(meanwhile func()) *testNode {
 	require.NoError(n.t, n.halt())
 	meanwhile()
-	config := n.config
+	config := *n.config
 	config.KeepContainersOnStop = false
 	return startNode(n.t, n.master, config)
 }
@@ -39,9 +39,9 @@ func (n *testNode) restart(meanwhile func()) *testNode {
 // started waits until a launched container's process is on record.
 func (n *testNode) started(id string) (handle container.Handle) {
 	await(n.t, "the start", func() bool {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		for _, t := range n.running {
+		n.roster.mu.Lock()
+		defer n.roster.mu.Unlock()
+		for _, t := range n.roster.running {
 			if t.Claims.ContainerId == id {
 				handle = t.Process
 			}
@@ -62,12 +62,12 @@ func TestRestartAdoptsContainers(t *testing.T) {
 		spec := sh(late.wait() + "; cat data")
 		spec.Files = []*heddlev1.ShippedFile{n.master.upload("data", "still here")}
 		lasting := n.launchAs(claims, spec)
-		wrapper := strconv.Itoa(n.started(ending).PID)
+		command := strconv.Itoa(n.started(ending).PID)
 		n.started(lasting)
 
 		n = n.restart(func() {
 			early.open(t)
-			await(t, "the command to end", func() bool { return !alive(t, wrapper) })
+			await(t, "the command to end", func() bool { return !alive(t, command) })
 		})
 		require.False(t, n.master.sofar().goodbye)
 		exit := n.exit(ending)
@@ -141,9 +141,9 @@ func TestJournalStaysSmall(t *testing.T) {
 	brief := n.launch(sh("true"))
 	n.succeed(brief)
 	for range spareLines {
-		n.forget(brief)
+		n.roster.forget(brief)
 	}
-	n.tidy(time.Now().Add(time.Hour))
+	n.roster.tidy(time.Now().Add(time.Hour))
 	journal, err := os.ReadFile(filepath.Join(n.state.journals(), testApp.String()))
 	require.NoError(t, err)
 	require.Less(t, len(journal), 4096)
@@ -172,7 +172,7 @@ func TestNewerOrDamagedStateIsRefused(t *testing.T) {
 	t.Parallel()
 	config := startRM(t).config(t)
 	require.NoError(t, os.MkdirAll(filepath.Join(config.DataDir, "node"), 0o700))
-	for content, want := range map[string]string{`{"version": 2, "port": "new"}`: "run a newer Heddle", `{"vers`: "is damaged"} {
+	for content, want := range map[string]string{`{"version": 3, "port": "new"}`: "run a newer Heddle", `{"vers`: "is damaged"} {
 		writeFile(t, filepath.Join(config.DataDir, "node", "node.json"), content, 0o600)
 		_, err := New(config, zap.NewNop())
 		require.ErrorContains(t, err, want)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -19,11 +21,45 @@ const downloadRetry = 200 * time.Millisecond
 
 // rmConn is the connection to the ResourceManager that has welcomed the node, if one has.
 type rmConn struct {
+	configured []string
+	// welcome is the latest, also from before a restart.
+	welcome atomic.Pointer[heddlev1.Welcome]
+	// ready is closed at the first welcome of this run.
+	ready     chan struct{}
+	markReady func()
+
 	mu     sync.Mutex
 	client heddlerpc.NodeServiceClient
 	lostAt time.Time
 	// change is closed when client is set.
 	change chan struct{}
+}
+
+func newRMConn(configured []string, last *heddlev1.Welcome) *rmConn {
+	c := &rmConn{configured: configured, ready: make(chan struct{})}
+	c.markReady = sync.OnceFunc(func() { close(c.ready) })
+	c.welcome.Store(last)
+	return c
+}
+
+func (c *rmConn) welcomed() bool {
+	select {
+	case <-c.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+// addresses lists the configured ResourceManagers, and any others that the cluster has named.
+func (c *rmConn) addresses() []string {
+	addresses := slices.Clone(c.configured)
+	for _, address := range c.welcome.Load().GetRmAddresses() {
+		if !slices.Contains(addresses, address) {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
 }
 
 func (c *rmConn) set(client heddlerpc.NodeServiceClient) {
@@ -107,19 +143,4 @@ func receiveFile(ctx context.Context, client heddlerpc.NodeServiceClient, reques
 		}
 		skip, *written = skip-seen, *written+int64(n)
 	}
-}
-
-// flushLogs uploads the logs of ended containers, giving up if the ResourceManager goes.
-func (a *Agent) flushLogs(ctx context.Context) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	_, changed := a.rm.get()
-	go func() {
-		select {
-		case <-changed:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-	a.logs.Flush(ctx)
 }

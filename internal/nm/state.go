@@ -1,6 +1,7 @@
 package nm
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,16 +13,16 @@ import (
 	"time"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/atomicfile"
 	"heddle/internal/nm/dirs"
+	"heddle/internal/retry"
 )
 
 // stateVersion is the version of everything in the state directory, as docs/formats.md describes it.
-const stateVersion = 1
+const stateVersion = 2
 
-const (
-	lockTries = 50
-	lockPause = 20 * time.Millisecond
-)
+// lockRetry waits for a process that the last NodeManager was forking, which holds its locks and ports a moment longer.
+var lockRetry = retry.Policy{First: 20 * time.Millisecond, Patience: time.Second}
 
 // nodeState is the file node.json.
 type nodeState struct {
@@ -55,7 +56,7 @@ func openState(dataDir string) (*stateDir, error) {
 	if s.lock, err = lockDir(s.path); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(s.load(), os.MkdirAll(s.journals(), 0o700), os.MkdirAll(s.statuses(), 0o700)); err != nil {
+	if err := errors.Join(s.load(), os.MkdirAll(s.journals(), 0o700), os.MkdirAll(s.statuses(), 0o700), os.MkdirAll(s.keepers(), 0o700)); err != nil {
 		s.lock.Close()
 		return nil, err
 	}
@@ -65,6 +66,7 @@ func openState(dataDir string) (*stateDir, error) {
 func (s *stateDir) file() string     { return filepath.Join(s.path, "node.json") }
 func (s *stateDir) journals() string { return filepath.Join(s.path, "apps") }
 func (s *stateDir) statuses() string { return filepath.Join(s.path, "status") }
+func (s *stateDir) keepers() string  { return filepath.Join(s.path, "keepers") }
 
 func (s *stateDir) load() error {
 	content, err := os.ReadFile(s.file())
@@ -96,24 +98,12 @@ func (s *stateDir) update(change func(*nodeState)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change(&s.node)
+	s.node.Version = stateVersion
 	content, err := json.MarshalIndent(s.node, "", "  ")
 	if err != nil {
 		return err
 	}
-	return replaceFile(s.file(), content, 0o600)
-}
-
-// replaceFile writes a file whole or not at all.
-func replaceFile(path string, content []byte, mode fs.FileMode) error {
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(content)
-	if err := errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
-		return errors.Join(err, os.Remove(file.Name()))
-	}
-	return os.Rename(file.Name(), path)
+	return atomicfile.Write(s.file(), content, 0o600)
 }
 
 // lockDir claims dir for this NodeManager until the result is closed.
@@ -122,16 +112,11 @@ func lockDir(dir string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A container that the last NodeManager was forking holds its locks and ports a moment longer.
-	for range lockTries {
-		if err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
-			break
-		}
-		time.Sleep(lockPause)
-	}
+	taken := func(err error) bool { return errors.Is(err, syscall.EWOULDBLOCK) }
+	err = lockRetry.Do(context.Background(), taken, func() error { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) })
 	if err != nil {
 		lock.Close()
-		if errors.Is(err, syscall.EWOULDBLOCK) {
+		if taken(err) {
 			return nil, fmt.Errorf("another NodeManager is using %s: give each its own directories", filepath.Dir(dir))
 		}
 		return nil, fmt.Errorf("lock %s: %w", dir, err)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/api/heddlev1/heddlerpc"
 	"heddle/internal/ids"
+	"heddle/internal/retry"
 )
 
 // silenceLimit is how long heartbeats may go unanswered before another ResourceManager is sought.
@@ -22,7 +25,7 @@ const silenceLimit = 3 * time.Second
 type nodeStream = grpc.BidiStreamingClient[heddlev1.NodeUpdate, heddlev1.NodeCommand]
 
 // converse registers the node, then sends its news and obeys commands until the stream breaks.
-func (a *Agent) converse(ctx context.Context, conn *grpc.ClientConn) (err error) {
+func (l *link) converse(ctx context.Context, conn *grpc.ClientConn) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer func() {
 		cancel(err)
@@ -37,21 +40,21 @@ func (a *Agent) converse(ctx context.Context, conn *grpc.ClientConn) (err error)
 		return err
 	}
 	// A failed send shows in the next receive, with its cause.
-	_ = stream.Send(a.hello())
+	_ = stream.Send(l.hello())
 	command, err := stream.Recv()
 	if err != nil {
 		return err
 	}
 	watchdog.Stop()
-	if err := a.accept(command.Welcome); err != nil {
+	if err := l.accept(command.Welcome); err != nil {
 		return err
 	}
-	a.rm.set(rm)
-	defer a.rm.set(nil)
-	a.logs.Connect(command.Welcome.LogStore, rm)
-	a.readyOnce.Do(func() { close(a.ready) })
-	a.log.Info("registered with the ResourceManager", zap.String("node", a.info.Id), zap.Int64("epoch", command.Welcome.Epoch),
-		zap.Strings("rm", a.rmAddresses()))
+	l.rm.set(rm)
+	defer l.rm.set(nil)
+	l.logs.Connect(command.Welcome.LogStore, rm)
+	l.rm.markReady()
+	l.log.Info("registered with the ResourceManager", zap.String("node", l.info.Id), zap.Int64("epoch", command.Welcome.Epoch),
+		zap.Strings("rm", l.rm.addresses()))
 
 	heartbeat := max(time.Duration(command.Welcome.HeartbeatMs)*time.Millisecond, time.Millisecond)
 	goodbye := make(chan struct{})
@@ -61,10 +64,10 @@ func (a *Agent) converse(ctx context.Context, conn *grpc.ClientConn) (err error)
 		cancel(err)
 		helpers.Wait()
 	}()
-	helpers.Go(func() { a.report(ctx, stream, heartbeat, goodbye) })
-	helpers.Go(func() { a.renewCertificate(ctx, rm) })
-	for several := len(a.rmAddresses()) > 1; err == nil; command, err = stream.Recv() {
-		a.obey(command)
+	helpers.Go(func() { l.report(ctx, stream, heartbeat, goodbye) })
+	helpers.Go(func() { l.renewCertificate(ctx, rm) })
+	for several := len(l.rm.addresses()) > 1; err == nil; command, err = stream.Recv() {
+		l.obey(command)
 		if several {
 			watchdog.Reset(heartbeat + silenceLimit)
 		}
@@ -78,30 +81,28 @@ func (a *Agent) converse(ctx context.Context, conn *grpc.ClientConn) (err error)
 }
 
 // hello returns the node's whole state.
-func (a *Agent) hello() *heddlev1.NodeUpdate {
-	apps := map[ids.App]bool{}
-	for _, id := range a.logs.Apps() {
-		apps[id] = true
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	hello := a.outbox.takeAll()
-	hello.Hello = a.info
-	for _, t := range a.running {
-		hello.Started = append(hello.Started, t.Claims)
-	}
-	for id := range a.apps {
-		apps[id] = true
-	}
-	for id := range apps {
+func (l *link) hello() *heddlev1.NodeUpdate {
+	apps := l.logs.Apps()
+	var hello *heddlev1.NodeUpdate
+	// Under the roster's lock, each container is either running or among the exits.
+	l.roster.inspect(func(hosted map[ids.App]*app, running map[ids.Container]*task) {
+		hello = l.outbox.takeAll()
+		for _, t := range running {
+			hello.Started = append(hello.Started, t.Claims)
+		}
+		apps = slices.AppendSeq(apps, maps.Keys(hosted))
+	})
+	hello.Hello = l.info
+	slices.SortFunc(apps, ids.App.Compare)
+	for _, id := range slices.Compact(apps) {
 		hello.Apps = append(hello.Apps, id.String())
 	}
 	return hello
 }
 
 // accept takes on a ResourceManager, unless a later one has been seen.
-func (a *Agent) accept(welcome *heddlev1.Welcome) error {
-	last := a.welcome.Load()
+func (l *link) accept(welcome *heddlev1.Welcome) error {
+	last := l.rm.welcome.Load()
 	if welcome == nil {
 		return errors.New("the ResourceManager sent no welcome")
 	}
@@ -109,16 +110,16 @@ func (a *Agent) accept(welcome *heddlev1.Welcome) error {
 		return fmt.Errorf("this ResourceManager has epoch %d, and the node has seen %d: it is a former leader", welcome.Epoch, last.Epoch)
 	}
 	// A full disk must not keep the node from reporting it.
-	a.warn("write the Hadoop configuration", a.disks.writeHadoopConf(welcome.HadoopConf))
-	a.welcome.Store(welcome)
+	l.log.warn("write the Hadoop configuration", l.disks.writeHadoopConf(welcome.HadoopConf))
+	l.rm.welcome.Store(welcome)
 	if !proto.Equal(last, welcome) {
-		a.warn("store the node's state", a.state.update(func(node *nodeState) { node.Welcome = welcome }))
+		l.log.warn("store the node's state", l.state.update(func(node *nodeState) { node.Welcome = welcome }))
 	}
 	return nil
 }
 
 // report sends news as it arrives, and a heartbeat at every interval.
-func (a *Agent) report(ctx context.Context, stream nodeStream, interval time.Duration, goodbye chan<- struct{}) {
+func (l *link) report(ctx context.Context, stream nodeStream, interval time.Duration, goodbye chan<- struct{}) {
 	heartbeats := time.NewTicker(interval)
 	defer heartbeats.Stop()
 	for {
@@ -126,11 +127,11 @@ func (a *Agent) report(ctx context.Context, stream nodeStream, interval time.Dur
 		select {
 		case <-ctx.Done():
 			return
-		case <-a.outbox.wake:
+		case <-l.outbox.wake:
 		case <-heartbeats.C:
-			usage = a.usage()
+			usage = l.roster.usage()
 		}
-		update := a.outbox.take()
+		update := l.outbox.take()
 		update.Usage = usage
 		if update.Goodbye {
 			close(goodbye)
@@ -143,38 +144,36 @@ func (a *Agent) report(ctx context.Context, stream nodeStream, interval time.Dur
 	}
 }
 
-func (a *Agent) obey(command *heddlev1.NodeCommand) {
+func (l *link) obey(command *heddlev1.NodeCommand) {
 	for _, request := range command.Launches {
-		a.launchMaster(request)
+		l.admission.launchMaster(request)
 	}
 	for _, exit := range command.Stops {
-		a.stop(exit)
+		l.roster.stop(exit)
 	}
 	if len(command.Forget) > 0 {
 		// A slow disk must not hold up the stream.
 		go func() {
 			for _, id := range command.Forget {
-				a.forget(id)
+				l.roster.forget(id)
 			}
 		}()
 	}
 	for _, text := range command.FinishedApps {
 		if id, err := ids.ParseApp(text); err == nil {
-			a.finishApp(id)
+			l.tenants.finish(id)
 		}
 	}
 }
 
 // renewCertificate replaces the node's key and certificate at half their life.
-func (a *Agent) renewCertificate(ctx context.Context, rm heddlerpc.NodeServiceClient) {
+func (l *link) renewCertificate(ctx context.Context, rm heddlerpc.NodeServiceClient) {
 	for pause := time.Duration(0); ; pause = time.Second {
-		select {
-		case <-ctx.Done():
+		if retry.Sleep(ctx, max(time.Until(l.identity.renewalTime()), pause)) != nil {
 			return
-		case <-time.After(max(time.Until(a.identity.renewalTime()), pause)):
 		}
-		if err := a.identity.certify(ctx, rm, ""); ctx.Err() == nil {
-			a.warn("renew the node's certificate", err)
+		if err := l.identity.certify(ctx, rm, ""); ctx.Err() == nil {
+			l.log.warn("renew the node's certificate", err)
 		}
 	}
 }

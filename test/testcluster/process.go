@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -153,8 +154,21 @@ func (p *Process) Kill() {
 	<-p.ended
 }
 
-// ProcessesIn returns the processes whose working directory lies within dir.
-func ProcessesIn(dir string) (pids []int) {
+// ProcessesIn returns the processes whose working directory lies within dir, apart from nodes' keepers.
+func ProcessesIn(dir string) []int {
+	keepers := Keepers(dir)
+	return slices.DeleteFunc(allProcessesIn(dir), func(pid int) bool { return slices.Contains(keepers, pid) })
+}
+
+// Keepers returns the keepers of the nodes whose data lies within dir.
+func Keepers(dir string) []int {
+	return slices.DeleteFunc(allProcessesIn(dir), func(pid int) bool {
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+		return string(name) != "heddle-keeper\n"
+	})
+}
+
+func allProcessesIn(dir string) (pids []int) {
 	links, _ := filepath.Glob("/proc/[0-9]*/cwd")
 	for _, link := range links {
 		if cwd, err := os.Readlink(link); err == nil && strings.HasPrefix(cwd+"/", dir+"/") {
@@ -168,7 +182,8 @@ func ProcessesIn(dir string) (pids []int) {
 // endProcessesIn ends what a test's processes left behind: containers outlive a killed NodeManager.
 func endProcessesIn(t testing.TB, dir string) {
 	Await(t, "leftover processes to end", func() bool {
-		pids := ProcessesIn(dir)
+		// Keepers go first, or they would record how the others ended.
+		pids := append(Keepers(dir), allProcessesIn(dir)...)
 		for _, pid := range pids {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // it may just have ended
 		}

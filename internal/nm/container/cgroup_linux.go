@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +17,9 @@ import (
 
 // cpuPeriod is the kernel's default period for CPU quotas, in microseconds.
 const cpuPeriod = 100_000
+
+// maxPids is the highest limit on processes that the kernel takes.
+const maxPids = 1 << 22
 
 // cgroup is what the two versions share.
 type cgroup struct{ *Handle }
@@ -87,6 +89,9 @@ func (c cgroup) create(settings []setting) error {
 			return err
 		}
 	}
+	if c.PidsCgroup != "" {
+		settings = append(settings, setting{path: c.PidsCgroup + "/pids.max", value: min(c.MaxProcesses, maxPids)})
+	}
 	for _, s := range settings {
 		if err := writeSmall(s.path, strconv.FormatInt(s.value, 10)); err != nil && !s.optional {
 			return err
@@ -95,60 +100,73 @@ func (c cgroup) create(settings []setting) error {
 	return nil
 }
 
-// conclude estimates the peak from the kernel's, which includes the page
-// cache: that is about what the group still holds once its processes are gone.
-func (c cgroup) conclude(usage Usage, peak, left int64) Usage {
-	usage.PeakBytes = max(peak-left, 0)
-	if usage.OverMemory {
-		usage.PeakBytes = peak
+// overProcesses reports whether the kernel has refused the container a process or thread.
+func (c cgroup) overProcesses() bool {
+	return c.PidsCgroup != "" && sumOf(readSmall(c.PidsCgroup+"/pids.events"), "max") > 0
+}
+
+// split divides what the group is charged for into its processes' memory, which the keys of memory.stat name, and cache.
+func (c cgroup) split(usage Usage, chargedFile string, keys ...string) Usage {
+	usage.MemoryBytes = sumOf(readSmall(c.file("memory.stat")), keys...)
+	usage.CacheBytes = max(readNumber(c.file(chargedFile))-usage.MemoryBytes, 0)
+	return usage
+}
+
+// leftOver is split for a group whose processes are gone. It spares most of them memory.stat, which is slow to read.
+func (c cgroup) leftOver(usage Usage, chargedFile string, keys ...string) Usage {
+	const little = 4 << 20
+	if usage.CacheBytes = readNumber(c.file(chargedFile)); usage.CacheBytes > little {
+		return c.split(usage, chargedFile, keys...)
 	}
 	return usage
 }
 
 type cgroupV2 struct{ cgroup }
 
-func (c cgroupV2) start(r *Runtime, attributes *syscall.SysProcAttr, spawn func(string) error) error {
+func (c cgroupV2) start(s *spawner, attributes *syscall.SysProcAttr, spawn func() error) error {
 	settings := []setting{
 		{path: c.file("memory.max"), value: c.MemoryBytes},
 		{path: c.file("memory.swap.max"), optional: true},
 		{path: c.file("cpu.weight"), value: min(max(c.VCores, 1)*10, 10_000)},
 	}
-	if r.strictCPU {
+	if s.strictCPU {
 		settings = append(settings, setting{path: c.file("cpu.max"), value: max(c.VCores, 1) * cpuPeriod})
 	}
 	if err := c.create(settings); err != nil {
 		return err
 	}
-	dir, err := os.Open(c.Cgroups[0])
+	dir, err := open(c.Cgroups[0], unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
-		return err
+		return &fs.PathError{Op: "open", Path: c.Cgroups[0], Err: err}
 	}
-	defer dir.Close()
-	attributes.UseCgroupFD, attributes.CgroupFD = true, int(dir.Fd())
-	return spawn("")
+	defer unix.Close(dir)
+	if len(c.Hidden) > 0 {
+		if err := hideDevicesV2(dir, c.Hidden); err != nil {
+			return err
+		}
+	}
+	attributes.UseCgroupFD, attributes.CgroupFD = true, dir
+	return spawn()
 }
 
 func (c cgroupV2) totals() Usage {
 	return Usage{
-		CPU:        time.Duration(sumOf(readSmall(c.file("cpu.stat")), "usage_usec")) * time.Microsecond,
-		OverMemory: sumOf(readSmall(c.file("memory.events")), "oom") > 0,
+		ChargedPeakBytes: readNumber(c.file("memory.peak")),
+		CPU:              time.Duration(sumOf(readSmall(c.file("cpu.stat")), "usage_usec")) * time.Microsecond,
+		OverMemory:       sumOf(readSmall(c.file("memory.events")), "oom") > 0,
+		OverProcesses:    c.overProcesses(),
 	}
 }
 
 func (c cgroupV2) measure(*census) Usage {
-	usage := c.totals()
-	usage.MemoryBytes = sumOf(readSmall(c.file("memory.stat")), "anon", "shmem")
-	return usage
+	return c.split(c.totals(), "memory.current", "anon", "shmem")
 }
-
-func (c cgroupV2) final() Usage {
-	return c.conclude(c.totals(), readNumber(c.file("memory.peak")), readNumber(c.file("memory.current")))
-}
+func (c cgroupV2) final() Usage { return c.leftOver(c.totals(), "memory.current", "anon", "shmem") }
 
 type cgroupV1 struct{ cgroup }
 
-func (c cgroupV1) start(r *Runtime, _ *syscall.SysProcAttr, spawn func(string) error) error {
-	cpu := c.Cgroups[len(c.Cgroups)-1]
+func (c cgroupV1) start(s *spawner, _ *syscall.SysProcAttr, spawn func() error) error {
+	cpu := s.host.Parent.Dirs["cpu"] + "/" + c.Name
 	settings := []setting{
 		{path: c.file("memory.limit_in_bytes"), value: c.MemoryBytes},
 		{path: c.file("memory.memsw.limit_in_bytes"), value: c.MemoryBytes, optional: true},
@@ -156,64 +174,51 @@ func (c cgroupV1) start(r *Runtime, _ *syscall.SysProcAttr, spawn func(string) e
 	if c.VCores > 1 {
 		settings = append(settings, setting{path: cpu + "/cpu.shares", value: c.VCores * 1024})
 	}
-	if r.strictCPU {
+	if s.strictCPU {
 		settings = append(settings, setting{path: cpu + "/cpu.cfs_quota_us", value: max(c.VCores, 1) * cpuPeriod})
 	}
 	if err := c.create(settings); err != nil {
 		return err
 	}
-	return onSideThread(func() error { return c.spawnInside(r.parent.homes, spawn) })
+	if err := hideDevicesV1(s.host.Parent.Dirs["devices"]+"/"+c.Name, c.Hidden); err != nil {
+		return err
+	}
+	return c.spawnInside(s.homes, spawn)
 }
 
 // spawnInside moves this thread into the groups while it forks. The child then
 // never runs outside them, and a thread that moves itself is spared the
 // milliseconds that the kernel takes to move another.
-func (c cgroupV1) spawnInside(homes []*os.File, spawn func(string) error) error {
-	defer func() {
-		for _, home := range homes {
-			if _, err := home.WriteString("0"); err != nil {
-				panic(fmt.Errorf("a thread is left in a container's cgroup: %w", err))
-			}
-		}
-	}()
+func (c cgroupV1) spawnInside(homes map[string]*os.File, spawn func() error) error {
 	for _, dir := range c.Cgroups {
 		if err := writeSmall(dir+"/tasks", "0"); err != nil {
 			return err
 		}
+		defer func() {
+			if _, err := homes[filepath.Dir(dir)].WriteString("0"); err != nil {
+				panic(fmt.Errorf("a thread is left in a container's cgroup: %w", err))
+			}
+		}()
 	}
-	return spawn("")
+	return spawn()
 }
 
-// onSideThread keeps work on one thread, and off the first, whose cgroup is charged for the whole process's memory.
-func onSideThread(work func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if unix.Gettid() != os.Getpid() {
-		return work()
-	}
-	done := make(chan error)
-	go func() { done <- onSideThread(work) }()
-	return <-done
-}
-
-func (c cgroupV1) totals(peak int64) Usage {
+func (c cgroupV1) totals() Usage {
+	peak := readNumber(c.file("memory.max_usage_in_bytes"))
 	// A kill can also come from the host's running out, in which case the group never met its limit.
 	metLimit := peak >= c.MemoryBytes-c.MemoryBytes/16
 	return Usage{
-		CPU:        time.Duration(readNumber(c.Cgroups[1] + "/cpuacct.usage")),
-		OverMemory: metLimit && sumOf(readSmall(c.file("memory.oom_control")), "oom_kill") > 0,
+		ChargedPeakBytes: peak,
+		CPU:              time.Duration(readNumber(c.Cgroups[1] + "/cpuacct.usage")),
+		OverMemory:       metLimit && sumOf(readSmall(c.file("memory.oom_control")), "oom_kill") > 0,
+		OverProcesses:    c.overProcesses(),
 	}
 }
 
-func (c cgroupV1) peak() int64 { return readNumber(c.file("memory.max_usage_in_bytes")) }
-
 func (c cgroupV1) measure(*census) Usage {
-	usage := c.totals(c.peak())
-	usage.MemoryBytes = sumOf(readSmall(c.file("memory.stat")), "total_rss", "total_shmem")
-	return usage
+	return c.split(c.totals(), "memory.usage_in_bytes", "total_rss", "total_shmem")
 }
 
 func (c cgroupV1) final() Usage {
-	peak := c.peak()
-	return c.conclude(c.totals(peak), peak, readNumber(c.file("memory.usage_in_bytes")))
+	return c.leftOver(c.totals(), "memory.usage_in_bytes", "total_rss", "total_shmem")
 }

@@ -12,38 +12,35 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// daemonGroup is where the NodeManager moves under cgroup v2, which
-// lets a group either hold processes or limit its children.
+// daemonGroup is where a NodeManager or keeper moves under cgroup v2,
+// which lets a group either hold processes or limit its children.
 const daemonGroup = "daemon"
 
 // cgroupParent is the cgroups that hold those of the containers.
 type cgroupParent struct {
-	mode Mode
-	// dirs are in the order of Handle.Cgroups.
-	dirs []string
-	// homes are the task lists of the NodeManager's own v1 groups.
-	homes []*os.File
+	Mode Mode
+	// Dirs has the directory of each controller that can be used.
+	Dirs map[string]string
 }
 
-func newCgroupParent(name string) (cgroupParent, error) {
+// newCgroupParent also returns, under v1, the task list of this process's own group above each directory.
+func newCgroupParent(name string) (parent cgroupParent, homes map[string]*os.File, err error) {
 	own, err := ownCgroups()
-	if err != nil {
-		return cgroupParent{}, err
-	}
-	var parent cgroupParent
+	parent.Dirs = map[string]string{}
 	switch {
+	case err != nil:
 	case own["memory"] != "":
-		err = parent.makeV1(own, name)
+		homes, err = parent.makeV1(own, name)
 	case own[""] != "":
 		err = parent.makeV2(own[""], name)
 	default:
 		err = errors.New("no cgroup file system is mounted")
 	}
 	if err != nil {
-		parent.close()
-		return cgroupParent{}, err
+		parent.remove()
+		return cgroupParent{}, nil, err
 	}
-	return parent, nil
+	return parent, homes, nil
 }
 
 // ownCgroups returns this process's directory for each v1 controller, and under "" for v2.
@@ -69,57 +66,81 @@ func ownCgroups() (map[string]string, error) {
 	return dirs, nil
 }
 
-func (p *cgroupParent) makeV1(own map[string]string, name string) error {
-	p.mode = CgroupV1
-	for _, controller := range []string{"memory", "cpuacct", "cpu"} {
+func (p *cgroupParent) makeV1(own map[string]string, name string) (map[string]*os.File, error) {
+	p.Mode = CgroupV1
+	homes := map[string]*os.File{}
+	use := func(controller string) error {
 		if own[controller] == "" {
 			return fmt.Errorf("the cgroup controller %s is not mounted", controller)
 		}
 		dir := filepath.Join(own[controller], name)
-		if slices.Contains(p.dirs, dir) {
-			continue // cpu and cpuacct are often mounted together
-		}
 		home, err := os.OpenFile(filepath.Join(own[controller], "tasks"), os.O_WRONLY, 0)
-		if err != nil {
-			return err
+		if err == nil {
+			err = makeGroup(dir)
 		}
-		p.homes, p.dirs = append(p.homes, home), append(p.dirs, dir)
-		if err := makeGroup(dir); err != nil {
-			return err
+		if err == nil {
+			p.Dirs[controller], homes[dir] = dir, home
+		}
+		return err
+	}
+	for _, controller := range []string{"memory", "cpuacct", "cpu"} {
+		if err := use(controller); err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	// Without these, the abilities say what is missing.
+	if _ = use("pids"); os.Geteuid() == 0 {
+		_ = use("devices")
+	}
+	return homes, nil
 }
 
 func (p *cgroupParent) makeV2(own, name string) error {
-	if filepath.Base(own) == daemonGroup {
-		own = filepath.Dir(own)
-	}
-	available := strings.Fields(readSmall(filepath.Join(own, "cgroup.controllers")))
-	if !slices.Contains(available, "memory") || !slices.Contains(available, "cpu") {
-		return fmt.Errorf("the memory and cpu controllers are not delegated to %s", own)
-	}
-	if err := delegate(own); err != nil {
-		if others := len(pidsIn(own)); others > 0 {
-			return fmt.Errorf("%s holds other processes: give the NodeManager a cgroup of its own, as systemd does with Delegate=yes", own)
-		}
-		daemon := filepath.Join(own, daemonGroup)
-		if err := makeGroup(daemon); err != nil {
-			return err
-		}
-		if err := errors.Join(writeSmall(filepath.Join(daemon, "cgroup.procs"), "0"), delegate(own)); err != nil {
-			return err
-		}
-	}
-	p.mode, p.dirs = CgroupV2, []string{filepath.Join(own, name)}
-	if err := makeGroup(p.dirs[0]); err != nil {
+	top, controllers, err := makeRoom(own)
+	if err != nil {
 		return err
 	}
-	return delegate(p.dirs[0])
+	dir := filepath.Join(top, name)
+	if err := makeGroup(dir); err != nil {
+		return err
+	}
+	p.Mode = CgroupV2
+	for _, controller := range controllers {
+		p.Dirs[controller] = dir
+	}
+	if canHideDevicesV2() {
+		p.Dirs["devices"] = dir
+	}
+	return delegate(dir, controllers)
 }
 
-func delegate(dir string) error {
-	return writeSmall(filepath.Join(dir, "cgroup.subtree_control"), "+memory +cpu")
+// makeRoom lets this process's v2 group limit its children, if need be by moving out of it.
+func makeRoom(own string) (top string, controllers []string, err error) {
+	if top = own; filepath.Base(own) == daemonGroup {
+		top = filepath.Dir(own)
+	}
+	available := strings.Fields(readSmall(filepath.Join(top, "cgroup.controllers")))
+	if !slices.Contains(available, "memory") || !slices.Contains(available, "cpu") {
+		return "", nil, fmt.Errorf("the memory and cpu controllers are not delegated to %s", top)
+	}
+	if controllers = []string{"memory", "cpu"}; slices.Contains(available, "pids") {
+		controllers = append(controllers, "pids")
+	}
+	if delegate(top, controllers) == nil {
+		return top, controllers, nil
+	}
+	if others := len(pidsIn(top)); others > 0 {
+		return "", nil, fmt.Errorf("%s holds other processes: give the NodeManager a cgroup of its own, as systemd does with Delegate=yes", top)
+	}
+	daemon := filepath.Join(top, daemonGroup)
+	if err := makeGroup(daemon); err != nil {
+		return "", nil, err
+	}
+	return top, controllers, errors.Join(writeSmall(filepath.Join(daemon, "cgroup.procs"), "0"), delegate(top, controllers))
+}
+
+func delegate(dir string, controllers []string) error {
+	return writeSmall(filepath.Join(dir, "cgroup.subtree_control"), "+"+strings.Join(controllers, " +"))
 }
 
 func makeGroup(dir string) error {
@@ -129,11 +150,36 @@ func makeGroup(dir string) error {
 	return nil
 }
 
-func (p *cgroupParent) close() {
-	for _, home := range p.homes {
-		home.Close()
+func (p *cgroupParent) abilities() Abilities {
+	return Abilities{Mode: p.Mode, LimitsProcesses: p.Dirs["pids"] != "", HidesDevices: p.Dirs["devices"] != ""}
+}
+
+// place gives a container the groups that its limits need.
+func (p *cgroupParent) place(h *Handle) {
+	use := func(controller string) string {
+		if p.Dirs[controller] == "" {
+			return ""
+		}
+		dir := filepath.Join(p.Dirs[controller], h.Name)
+		// Controllers may be mounted together.
+		if !slices.Contains(h.Cgroups, dir) || controller == "cpuacct" {
+			h.Cgroups = append(h.Cgroups, dir)
+		}
+		return dir
 	}
-	for _, dir := range p.dirs {
+	for _, controller := range []string{"memory", "cpuacct", "cpu"} {
+		use(controller)
+	}
+	if h.MaxProcesses > 0 {
+		h.PidsCgroup = use("pids")
+	}
+	if len(h.Hidden) > 0 && use("devices") == "" {
+		h.Hidden = nil
+	}
+}
+
+func (p *cgroupParent) remove() {
+	for _, dir := range p.Dirs {
 		_ = os.Remove(dir) // refused while containers are left running
 	}
 }

@@ -11,13 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A NodeManager gets a signal whenever a child exits, and the Go runtime sends its own.
+// A keeper gets a signal whenever a child exits, and the Go runtime sends its own.
 func TestLimitIsSetDespiteSignals(t *testing.T) {
-	r, err := NewRuntime(Options{Mode: CgroupV1, Name: fmt.Sprint("heddle-test-", os.Getpid())})
-	if err != nil {
+	parent, _, err := newCgroupParent(fmt.Sprint("heddle-test-", os.Getpid()))
+	defer parent.remove()
+	if parent.Mode != CgroupV1 {
 		t.Skipf("only cgroup v1 gives up on a signal: %v", err)
 	}
-	defer r.Close()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	ctx, cancel := context.WithCancel(context.Background())
@@ -28,6 +28,6 @@ func TestLimitIsSetDespiteSignals(t *testing.T) {
 		}
 	}(unix.Gettid())
 	for range 5000 {
-		require.NoError(t, writeSmall(r.parent.dirs[0]+"/memory.limit_in_bytes", "1073741824"))
+		require.NoError(t, writeSmall(parent.Dirs["memory"]+"/memory.limit_in_bytes", "1073741824"))
 	}
 }

@@ -3,35 +3,40 @@ package container
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// wrapper stays between the NodeManager and the command, to record the exit
-// status on descriptor 3 in case the NodeManager is gone by then. It outlives
-// the signals that are meant for the command, whose stderr is descriptor 4.
-const wrapper = `trap : HUP INT QUIT TERM USR1 USR2; (exec "$@" 2>&4 3>&- 4>&-); s=$?; echo $s >&3; exit $s`
+// leavePatience is how long Close waits for a keeper that has no containers to end.
+const leavePatience = 5 * time.Second
 
-// Runtime starts containers on this host.
+var errKeeperEnded = errors.New("the keeper of the node's containers ended")
+
+// Runtime starts containers on this host, and adopts those of earlier NodeManagers.
 type Runtime struct {
-	// Mode is the enforcement in force, and Fallback why it is not cgroups.
-	Mode     Mode
-	Fallback error
+	Abilities
 	// Boot changes when the host restarts.
 	Boot string
 
-	strictCPU bool
-	parent    cgroupParent
-	null      *os.File
+	options Options
+	dir     *os.File
+	// earlier are the keepers that other NodeManagers left, by socket.
+	earlier map[string]*client
+	closed  chan struct{}
+
+	mu  sync.Mutex
+	own *ownKeeper
 }
 
-// NewRuntime sets up the enforcement that options ask for.
+// NewRuntime starts a keeper, with the enforcement that options ask for.
 func NewRuntime(options Options) (*Runtime, error) {
 	probe, err := unix.PidfdOpen(os.Getpid(), 0)
 	if err != nil {
@@ -42,100 +47,123 @@ func NewRuntime(options Options) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := sealInherited(); err != nil {
+	r := &Runtime{Boot: strings.TrimSpace(string(boot)), options: options, earlier: map[string]*client{}, closed: make(chan struct{})}
+	if r.dir, err = os.Open(options.Dir); err != nil {
 		return nil, err
 	}
-	r := &Runtime{Mode: ProcessTree, Boot: strings.TrimSpace(string(boot)), strictCPU: options.StrictCPU}
-	if r.null, err = os.OpenFile(os.DevNull, os.O_RDWR, 0); err != nil {
-		return nil, err
+	if err = r.meetEarlier(); err == nil {
+		_, err = r.keeper()
 	}
-	if options.Mode == ProcessTree {
-		return r, nil
+	if err == nil {
+		if r.Abilities = r.own.host.Abilities; options.Mode != Auto && options.Mode != r.Mode {
+			err = errors.New(strings.TrimSpace(fmt.Sprintf("enforcement by %s is not available here, only by %s\n%s", options.Mode, r.Mode, r.Fallback)))
+		}
 	}
-	if r.parent, r.Fallback = newCgroupParent(options.Name); r.Fallback == nil {
-		r.Mode = r.parent.mode
-	}
-	if options.Mode != Auto && options.Mode != r.Mode {
+	if err != nil {
 		r.Close()
-		return nil, errors.Join(fmt.Errorf("enforcement by %s is not available here, only by %s", options.Mode, r.Mode), r.Fallback)
+		return nil, err
 	}
 	return r, nil
 }
 
-// sealInherited keeps from containers any descriptors that this process was started with.
-func sealInherited() error {
-	entries, err := os.ReadDir("/proc/self/fd")
-	for _, entry := range entries {
-		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
-			syscall.CloseOnExec(fd)
+func (r *Runtime) meetEarlier() error {
+	names, err := r.dir.Readdirnames(0)
+	for _, socket := range names {
+		if !strings.HasSuffix(socket, socketSuffix) {
+			continue
+		}
+		var c *client
+		conn, err := net.DialUnix("unix", nil, socketAddress(r.dir, socket))
+		if err == nil {
+			c, _, err = meet(conn, socket)
+		}
+		switch path := filepath.Join(r.options.Dir, socket); {
+		case err == nil:
+			r.earlier[socket] = c
+		case isGone(err):
+			os.Remove(path)
+		default:
+			return fmt.Errorf("the %s at %s does not answer: %w", keeperName, path, err)
 		}
 	}
 	return err
 }
 
-// Close removes the runtime's cgroups, unless containers are still in them.
-func (r *Runtime) Close() {
-	r.parent.close()
-	r.null.Close()
+func isGone(err error) bool {
+	return errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNRESET) ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-// Plan completes a handle that holds a container's limits, account and status file.
-func (r *Runtime) Plan(name string, h Handle) Handle {
-	h.Mode, h.Boot = r.Mode, r.Boot
-	if r.Mode == ProcessTree {
-		h.Mark = lowestMark + rand.Uint64N(lowestMark)
+// keeper returns the keeper for new containers, and replaces one that has died.
+func (r *Runtime) keeper() (*ownKeeper, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if isClosed(r.closed) {
+		return nil, errKeeperEnded
 	}
-	for _, dir := range r.parent.dirs {
-		h.Cgroups = append(h.Cgroups, filepath.Join(dir, name))
+	if r.own != nil && !isClosed(r.own.gone) {
+		return r.own, nil
 	}
-	return h
-}
-
-// Start runs spec as the container that h plans.
-func (r *Runtime) Start(h Handle, spec Spec) (*Process, error) {
-	p := &Process{Handle: h, child: true}
-	p.group = groupOf(&p.Handle)
-	if err := r.start(p, spec); err != nil {
-		p.drain()
-		return nil, errors.Join(err, p.Release())
-	}
-	return p, nil
-}
-
-func (r *Runtime) start(p *Process, spec Spec) error {
-	status, err := open(p.Handle.StatusFile, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC)
+	fresh, err := launchKeeper(r.options, r.dir)
 	if err != nil {
-		return fmt.Errorf("create %s: %w", p.Handle.StatusFile, err)
+		return nil, fmt.Errorf("start the keeper of the node's containers: %w", err)
 	}
-	defer unix.Close(status)
-	if spec.Piped {
-		for _, output := range []**os.File{&spec.Stdout, &spec.Stderr} {
-			if *output, err = r.relay(p, *output); err != nil {
-				return err
-			}
-			defer (*output).Close()
+	if r.own != nil {
+		os.Remove(filepath.Join(r.options.Dir, r.own.socket))
+	}
+	r.own = fresh
+	return fresh, nil
+}
+
+// Close leaves the containers that run to their keepers. Without any, nothing of the runtime is left.
+func (r *Runtime) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	close(r.closed)
+	defer r.dir.Close()
+	for _, c := range r.earlier {
+		c.hangUp()
+	}
+	if r.own == nil {
+		return
+	}
+	if r.own.hangUp(); r.own.empty() {
+		select {
+		case <-r.own.exited:
+		case <-time.After(leavePatience):
 		}
 	}
-	pidfd := -1
-	attributes := &syscall.ProcAttr{
-		Dir: spec.Dir, Env: spec.Env,
-		Files: []uintptr{r.null.Fd(), spec.Stdout.Fd(), r.null.Fd(), uintptr(status), spec.Stderr.Fd()},
-		Sys:   &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd},
+	r.own.host.Parent.remove()
+}
+
+// Plan completes a handle that holds a container's name, limits, account and status file.
+func (r *Runtime) Plan(h Handle) (Handle, error) {
+	k, err := r.keeper()
+	if err != nil {
+		return h, err
 	}
-	if a := spec.Account; !a.IsSelf() {
-		attributes.Sys.Credential = &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID), Groups: a.Groups}
+	h.Keeper, h.Mode, h.Boot = k.socket, k.host.Abilities.Mode, r.Boot
+	if h.Mode == ProcessTree {
+		h.Mark = lowestMark + rand.Uint64N(lowestMark)
 	}
-	spawn := func(prelude string) (err error) {
-		argv := append([]string{"sh", "-c", prelude + wrapper, "heddle"}, spec.Argv...)
-		p.Handle.PID, err = syscall.ForkExec("/bin/sh", argv, attributes)
-		return err
+	k.host.Parent.place(&h)
+	return h, nil
+}
+
+// Start runs spec as the container that h plans. If the keeper cannot, the result of Wait says why.
+func (r *Runtime) Start(h Handle, spec Spec) (*Process, error) {
+	r.mu.Lock()
+	k := r.own
+	r.mu.Unlock()
+	if k.socket != h.Keeper {
+		return nil, errKeeperEnded
 	}
-	if err := p.group.start(r, attributes.Sys, spawn); err != nil {
-		return err
+	heard, err := k.start(h, spec)
+	if err != nil {
+		k.forget(h.Name)
+		return nil, fmt.Errorf("%w: %w", errKeeperEnded, err)
 	}
-	p.wrapper = newPidfd(pidfd)
-	p.Handle.StartTicks = startTicks(p.Handle.PID)
-	return nil
+	return r.newProcess(h, k.client, heard), nil
 }
 
 // Adopt returns the container that an earlier NodeManager started, whether or not it still runs.
@@ -143,14 +171,19 @@ func (r *Runtime) Adopt(h Handle) *Process {
 	if h.Boot != r.Boot {
 		h.PID, h.Relays = 0, nil
 	}
-	p := &Process{Handle: h, wrapper: findProcess(h.PID, h.StartTicks)}
-	p.group = groupOf(&p.Handle)
-	for _, relay := range h.Relays {
-		if found := findProcess(relay.PID, relay.StartTicks); found != nil {
-			p.relays = append(p.relays, found)
+	if c := r.earlier[h.Keeper]; c != nil {
+		if heard := c.adopt(h.Name); heard != nil {
+			return r.newProcess(h, c, heard)
 		}
 	}
-	return p
+	return r.newProcess(h, nil, nil)
+}
+
+// EndAdoption ends the earlier keepers' containers that were not adopted, and lets each keeper go with its last.
+func (r *Runtime) EndAdoption() {
+	for _, c := range r.earlier {
+		c.retire()
+	}
 }
 
 // HostMemory returns the host's memory in bytes.

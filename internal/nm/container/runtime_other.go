@@ -12,13 +12,15 @@ var errNeedsLinux = errors.New("a NodeManager runs only on Linux")
 
 // Runtime cannot be made on this system.
 type Runtime struct {
-	Mode     Mode
-	Fallback error
-	Boot     string
+	Abilities
+	Boot string
 }
 
 // Process cannot be made on this system.
-type Process struct{ Handle Handle }
+type Process struct{}
+
+// Namespaces cannot be made on this system.
+type Namespaces struct{}
 
 // NewRuntime refuses, so nothing below is ever called.
 func NewRuntime(Options) (*Runtime, error) { return nil, errNeedsLinux }
@@ -26,10 +28,17 @@ func NewRuntime(Options) (*Runtime, error) { return nil, errNeedsLinux }
 // HostMemory is unknown here.
 func HostMemory() int64 { return 0 }
 
-func (*Runtime) Plan(string, Handle) Handle                 { return Handle{} }
-func (*Runtime) Start(Handle, Spec) (*Process, error)       { return nil, errNeedsLinux }
-func (*Runtime) Adopt(Handle) *Process                      { return nil }
-func (*Runtime) Close()                                     {}
-func (*Process) Wait(context.Context, time.Duration) Result { return Result{} }
-func (*Process) Release() error                             { return errNeedsLinux }
-func Sample([]*Process) []Usage                             { return nil }
+func (*Runtime) Plan(Handle) (Handle, error)            { return Handle{}, errNeedsLinux }
+func (*Runtime) Start(Handle, Spec) (*Process, error)   { return nil, errNeedsLinux }
+func (*Runtime) Adopt(Handle) *Process                  { return nil }
+func (*Runtime) EndAdoption()                           {}
+func (*Runtime) Close()                                 {}
+func (*Process) Handle() Handle                         { return Handle{} }
+func (*Process) Release() error                         { return errNeedsLinux }
+func (*Namespaces) Close()                              {}
+func NewNamespaces(string, Handle) (*Namespaces, error) { return nil, errNeedsLinux }
+func DeviceAt(string) (Device, error)                   { return Device{}, errNeedsLinux }
+func Members([]*Process) [][]int                        { return nil }
+func Sample([]*Process) []Usage                         { return nil }
+
+func (*Process) Wait(context.Context, time.Duration, func()) (Result, bool) { return Result{}, false }

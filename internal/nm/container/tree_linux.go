@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -24,19 +25,28 @@ const clockTick = 10 * time.Millisecond
 // tree is a container without cgroups. Its processes carry a mark in
 // RLIMIT_RSS, which Linux does not enforce and every descendant inherits,
 // even one that changes its parent, session and environment. Those that
-// stay in the wrapper's session count too, in case they set that limit themselves.
+// stay in the command's session count too, in case they set that limit themselves.
 type tree struct {
 	handle *Handle
 	// wasOver is whether the last measurement was above the limit.
 	wasOver atomic.Bool
 }
 
-func (t *tree) start(_ *Runtime, _ *syscall.SysProcAttr, spawn func(string) error) error {
+// marking is held while the keeper itself carries a mark, for a child to inherit.
+var marking sync.Mutex
+
+func (t *tree) start(_ *spawner, _ *syscall.SysProcAttr, spawn func() error) error {
+	marking.Lock()
+	defer marking.Unlock()
 	var own unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_RSS, &own); err != nil || own.Max>>10 < t.handle.Mark {
 		return errors.New("without cgroups, the NodeManager must be started with `ulimit -m unlimited`")
 	}
-	return spawn(fmt.Sprintf("ulimit -S -m %d; ", t.handle.Mark))
+	if err := unix.Setrlimit(unix.RLIMIT_RSS, &unix.Rlimit{Cur: t.handle.Mark << 10, Max: own.Max}); err != nil {
+		return err
+	}
+	defer func() { _ = unix.Setrlimit(unix.RLIMIT_RSS, &own) }() // a soft limit may always go back
+	return spawn()
 }
 
 func (t *tree) members(host *census) []int {
@@ -50,7 +60,7 @@ func (t *tree) members(host *census) []int {
 func (t *tree) stats(host *census) []procfs.ProcStat {
 	host.take(t.handle.UID != os.Geteuid())
 	candidates := host.byMark[t.handle.Mark]
-	// While the wrapper holds its number, no other session can have it.
+	// While the command holds its number, no other session can have it.
 	if t.handle.PID != 0 && startTicks(t.handle.PID) == t.handle.StartTicks {
 		candidates = slices.Concat(candidates, host.bySession[t.handle.PID])
 		slices.Sort(candidates)
@@ -65,18 +75,23 @@ func (t *tree) stats(host *census) []procfs.ProcStat {
 }
 
 // owns keeps another account's process from posing as a member, to run up this container's use.
+// A command may begin as root, and take the container's account itself.
 func (t *tree) owns(pid int) bool {
-	return sumOf(readSmall(procFile(pid, "status")), "Uid:") == int64(t.handle.UID)
+	uid := sumOf(readSmall(procFile(pid, "status")), "Uid:")
+	return uid == int64(t.handle.UID) || uid == 0 && os.Geteuid() == 0
 }
 
 func (t *tree) measure(host *census) Usage {
 	var usage Usage
+	var threads int64
 	stats := t.stats(host)
 	for _, stat := range stats {
 		usage.CPU += time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * clockTick
-		// Proportional sizes are slow to read, and the wrapper and one command share nothing.
-		usage.MemoryBytes += memoryOf(stat.PID, len(stats) > 2)
+		// Proportional sizes are slow to read, and one process shares nothing.
+		usage.MemoryBytes += memoryOf(stat.PID, len(stats) > 1)
+		threads += int64(stat.NumThreads)
 	}
+	usage.OverProcesses = t.handle.MaxProcesses > 0 && threads > t.handle.MaxProcesses
 	// Between vfork and exec a child shows its parent's memory, so one reading may be double.
 	over := usage.MemoryBytes > t.handle.MemoryBytes
 	usage.OverMemory = t.wasOver.Swap(over) && over || usage.MemoryBytes > 2*t.handle.MemoryBytes

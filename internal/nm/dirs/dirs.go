@@ -3,9 +3,11 @@ package dirs
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 )
 
@@ -46,8 +48,17 @@ func Remove(dir string) error {
 	return os.RemoveAll(dir)
 }
 
-// Size returns the disk space that a tree takes. Files with several names share theirs among them.
-func Size(dir string) (bytes int64) {
+// Usage is an amount of both things that a file system can run out of.
+type Usage struct{ Bytes, Inodes int64 }
+
+// Plus adds two amounts.
+func (u Usage) Plus(other Usage) Usage { return Usage{u.Bytes + other.Bytes, u.Inodes + other.Inodes} }
+
+// Size returns the disk space that a tree takes.
+func Size(dir string) (bytes int64) { return Measure(dir).Bytes }
+
+// Measure returns what a tree takes. Files with several names share their space among them.
+func Measure(dir string) (used Usage) {
 	// Files may come and go meanwhile, so errors only leave a part out.
 	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
@@ -58,21 +69,48 @@ func Size(dir string) (bytes int64) {
 			if entry.IsDir() {
 				stat.Nlink = 1
 			}
-			bytes += stat.Blocks * 512 / max(int64(stat.Nlink), 1)
+			used = used.Plus(Usage{stat.Blocks * 512 / max(int64(stat.Nlink), 1), 1})
 		}
 		return nil
 	})
-	return bytes
+	return used
 }
 
-// Space returns the free and total bytes of the file system that holds dir.
-func Space(dir string) (free, total int64, err error) {
+// Unnamed returns what the files take that some processes hold on the disks of some directories, though they are deleted or never had a name.
+func Unnamed(pids []int, dirs ...string) (used Usage) {
+	var stat syscall.Stat_t
+	// seen has the inodes that are counted, for each disk.
+	seen := map[any]map[uint64]bool{}
+	for _, dir := range dirs {
+		if syscall.Stat(dir, &stat) == nil {
+			seen[stat.Dev] = map[uint64]bool{}
+		}
+	}
+	for _, pid := range pids {
+		// Only root sees the files that are mapped and no longer open.
+		links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+		mapped, _ := filepath.Glob(fmt.Sprintf("/proc/%d/map_files/*", pid))
+		for _, link := range append(links, mapped...) {
+			// The link's text spares a look at every file, some of which may be on servers that do not answer.
+			if target, _ := os.Readlink(link); !strings.HasSuffix(target, " (deleted)") {
+				continue
+			}
+			if syscall.Stat(link, &stat) == nil && stat.Nlink == 0 && seen[stat.Dev] != nil && !seen[stat.Dev][stat.Ino] {
+				seen[stat.Dev][stat.Ino], used = true, used.Plus(Usage{stat.Blocks * 512, 1})
+			}
+		}
+	}
+	return used
+}
+
+// Space returns what is free on the file system that holds dir, and its size. One that makes inodes as it needs them has none of either.
+func Space(dir string) (free, total Usage, err error) {
 	var disk syscall.Statfs_t
 	if err := syscall.Statfs(dir, &disk); err != nil {
-		return 0, 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+		return free, total, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
 	block := uint64(disk.Bsize)
-	return int64(disk.Bavail * block), int64(disk.Blocks * block), nil
+	return Usage{int64(disk.Bavail * block), int64(disk.Ffree)}, Usage{int64(disk.Blocks * block), int64(disk.Files)}, nil
 }
 
 // SameDisk reports whether two directories are on one file system.

@@ -18,36 +18,36 @@ const pageBytes = 4096
 
 // check looks at a container's files, holds them to the cap and tells the
 // followers. It returns a reason if the container has to be stopped instead.
-func (k *Keeper) check(c *container) (reason string) {
-	if err := k.refresh(c); err != nil {
-		k.config.Logger.Debug("cannot list a container's logs", zap.Stringer("container", c.id), zap.Error(err))
+func (l *Collector) check(c *container) (reason string) {
+	if err := l.refresh(c); err != nil {
+		l.config.Logger.Debug("cannot list a container's logs", zap.Stringer("container", c.id), zap.Error(err))
 	}
-	cut, crowded := c.planCuts(int64(k.config.ContainerCap))
+	cut, crowded := c.planCuts(int64(l.config.ContainerCap))
 	if crowded {
 		reason = fmt.Sprintf("its log directory holds more than %d entries, or is more than %d levels deep", maxEntries, maxDepth)
 	}
-	if c.hidesMoreThan(int64(k.config.ContainerCap)) {
-		reason = fmt.Sprintf("its stdout or stderr was deleted or moved away, and passed the node's container_cap of %s", k.config.ContainerCap)
+	if c.hidesMoreThan(int64(l.config.ContainerCap)) {
+		reason = fmt.Sprintf("its stdout or stderr was deleted or moved away, and passed the node's container_cap of %s", l.config.ContainerCap)
 	}
 	if len(cut) == 0 {
 		return reason
 	}
 	// Recorded first, so that a restarted node does not take holes for zeros.
 	// On a full disk that fails, and cutting matters more.
-	k.save(c.app)
+	l.save(c.app)
 	if err := c.cut(cut); err != nil {
-		return fmt.Sprintf("its logs passed the node's container_cap of %s, and cannot be shortened: %v", k.config.ContainerCap, err)
+		return fmt.Sprintf("its logs passed the node's container_cap of %s, and cannot be shortened: %v", l.config.ContainerCap, err)
 	}
 	return reason
 }
 
 // refresh looks at a container's files, and wakes its followers if they changed.
-func (k *Keeper) refresh(c *container) error {
+func (l *Collector) refresh(c *container) error {
 	c.mu.Lock()
 	changed, err := c.refresh()
 	c.mu.Unlock()
 	if changed {
-		k.changed(c)
+		l.changed(c)
 	}
 	return err
 }

@@ -8,10 +8,10 @@ import (
 )
 
 // HoldOutput keeps a running container's stdout and stderr in sight, even if it deletes them and goes on writing.
-func (k *Keeper) HoldOutput(id ids.Container) {
-	k.mu.Lock()
-	c := k.running[id]
-	k.mu.Unlock()
+func (l *Collector) HoldOutput(id ids.Container) {
+	l.mu.Lock()
+	c := l.running[id]
+	l.mu.Unlock()
 	if c == nil {
 		return
 	}

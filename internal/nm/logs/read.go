@@ -24,9 +24,9 @@ type follower struct {
 	dirty map[ids.Container]*container
 }
 
-func (k *Keeper) changed(c *container) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (l *Collector) changed(c *container) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	c.app.notify(c)
 }
 
@@ -41,28 +41,28 @@ func (a *app) notify(c *container) {
 
 // Read answers the ResourceManager, which fills in from the log store what the
 // answer's notes point to. It returns NOT_FOUND if the application is not here.
-func (k *Keeper) Read(ctx context.Context, req *heddlev1.LogRequest, send func(*heddlev1.LogChunk) error) error {
+func (l *Collector) Read(ctx context.Context, req *heddlev1.LogRequest, send func(*heddlev1.LogChunk) error) error {
 	q, err := query.Parse(req)
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
-	a, err := k.awaitApp(ctx, q)
+	a, err := l.awaitApp(ctx, q)
 	if err != nil {
 		return err
 	}
-	f, start := k.subscribe(a, q)
-	defer k.unsubscribe(a, f)
+	f, start := l.subscribe(a, q)
+	defer l.unsubscribe(a, f)
 	if err := send(&heddlev1.LogChunk{Note: &heddlev1.LogNote{Kind: &heddlev1.LogNote_Start_{Start: start}}}); err != nil {
 		return err
 	}
-	r := &reader{keeper: k, query: q, send: send, offsets: map[string]int64{}, first: true}
+	r := &reader{collector: l, query: q, send: send, offsets: map[string]int64{}, first: true}
 	// A container that writes without pause is read in larger pieces, not once for each write.
 	pace := rate.NewLimiter(200, 20)
 	for ; ; r.first = false {
 		if err := pace.Wait(ctx); err != nil {
 			return err
 		}
-		work, last := k.takeWork(a, f)
+		work, last := l.takeWork(a, f)
 		for _, s := range work {
 			if err := r.sendContainer(s); err != nil {
 				return err
@@ -79,16 +79,16 @@ func (k *Keeper) Read(ctx context.Context, req *heddlev1.LogRequest, send func(*
 	}
 }
 
-func (k *Keeper) awaitApp(ctx context.Context, q *query.Query) (*app, error) {
+func (l *Collector) awaitApp(ctx context.Context, q *query.Query) (*app, error) {
 	for {
-		k.mu.Lock()
-		a, opened := k.apps[q.App], k.appOpened
-		k.mu.Unlock()
+		l.mu.Lock()
+		a, opened := l.apps[q.App], l.appOpened
+		l.mu.Unlock()
 		if a != nil {
 			return a, nil
 		}
 		if !q.Follow || q.AppEnded {
-			return nil, status.Errorf(codes.NotFound, "node %s holds no logs of %s", k.config.NodeID, q.App)
+			return nil, status.Errorf(codes.NotFound, "node %s holds no logs of %s", l.config.NodeID, q.App)
 		}
 		select {
 		case <-opened:
@@ -98,9 +98,9 @@ func (k *Keeper) awaitApp(ctx context.Context, q *query.Query) (*app, error) {
 	}
 }
 
-func (k *Keeper) subscribe(a *app, q *query.Query) (*follower, *heddlev1.LogNote_Start) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (l *Collector) subscribe(a *app, q *query.Query) (*follower, *heddlev1.LogNote_Start) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	f := &follower{query: q, wake: make(chan struct{}, 1), dirty: map[ids.Container]*container{}}
 	start := &heddlev1.LogNote_Start{HasParts: a.parts > 0}
 	for id, c := range a.containers {
@@ -115,25 +115,25 @@ func (k *Keeper) subscribe(a *app, q *query.Query) (*follower, *heddlev1.LogNote
 	return f, start
 }
 
-func (k *Keeper) unsubscribe(a *app, f *follower) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (l *Collector) unsubscribe(a *app, f *follower) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if delete(a.followers, f); len(a.followers) == 0 {
 		for _, c := range a.containers {
-			k.watcher.remove(c)
+			l.watcher.remove(c)
 		}
 	}
 }
 
 // takeWork returns the containers that have changed, and whether no more will.
-func (k *Keeper) takeWork(a *app, f *follower) (work []share, last bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (l *Collector) takeWork(a *app, f *follower) (work []share, last bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for _, id := range slices.SortedFunc(maps.Keys(f.dirty), query.CompareContainers) {
-		s := share{container: f.dirty[id], ended: k.running[id] == nil}
+		s := share{container: f.dirty[id], ended: l.running[id] == nil}
 		if f.query.Follow && !s.ended {
-			if err := k.watcher.add(s.container); err != nil {
-				k.config.Logger.Debug("following logs without change notices", zap.Error(err))
+			if err := l.watcher.add(s.container); err != nil {
+				l.config.Logger.Debug("following logs without change notices", zap.Error(err))
 			}
 		}
 		work = append(work, s)
@@ -145,7 +145,7 @@ func (k *Keeper) takeWork(a *app, f *follower) (work []share, last bool) {
 	if !a.finished && !f.query.AppEnded {
 		return work, false
 	}
-	for id, c := range k.running {
+	for id, c := range l.running {
 		if c.app == a && f.query.WantsContainer(id) {
 			return work, false
 		}
@@ -155,9 +155,9 @@ func (k *Keeper) takeWork(a *app, f *follower) (work []share, last bool) {
 
 // reader sends the files of one request.
 type reader struct {
-	keeper *Keeper
-	query  *query.Query
-	send   func(*heddlev1.LogChunk) error
+	collector *Collector
+	query     *query.Query
+	send      func(*heddlev1.LogChunk) error
 	// offsets is how far each file has been sent.
 	offsets map[string]int64
 	// first is set for the files that were there at the start, to which a tail applies.
@@ -166,7 +166,7 @@ type reader struct {
 
 func (r *reader) sendContainer(s share) error {
 	if !s.ended {
-		if err := r.keeper.refresh(s.container); err != nil && !r.query.Follow {
+		if err := r.collector.refresh(s.container); err != nil && !r.query.Follow {
 			return err
 		}
 	}
@@ -195,7 +195,7 @@ func (r *reader) sendCutShort(c *container, v view) error {
 	}
 	offset := r.offsets[query.Key(c.id.String(), v.name)]
 	return r.send(&heddlev1.LogChunk{
-		ContainerId: c.id.String(), NodeId: r.keeper.config.NodeID, File: v.name, Size: v.size, ModifiedAtMs: v.modifiedAtMs, Offset: offset,
+		ContainerId: c.id.String(), NodeId: r.collector.config.NodeID, File: v.name, Size: v.size, ModifiedAtMs: v.modifiedAtMs, Offset: offset,
 		MissingBytes: r.query.End(v.size) - offset, Missing: "the rest is missing here: the file was rotated or rewritten while it was read",
 	})
 }
@@ -205,7 +205,7 @@ func (r *reader) sendFile(c *container, v view) error {
 	key, end := query.Key(id, v.name), r.query.End(v.size)
 	chunk := func(offset int64, data []byte, elsewhere *heddlev1.LogNote_Elsewhere) error {
 		chunk := &heddlev1.LogChunk{
-			ContainerId: id, NodeId: r.keeper.config.NodeID, File: v.name, Size: v.size, ModifiedAtMs: v.modifiedAtMs, Offset: offset, Data: data,
+			ContainerId: id, NodeId: r.collector.config.NodeID, File: v.name, Size: v.size, ModifiedAtMs: v.modifiedAtMs, Offset: offset, Data: data,
 		}
 		if elsewhere != nil {
 			chunk.Note = &heddlev1.LogNote{Kind: &heddlev1.LogNote_Elsewhere_{Elsewhere: elsewhere}}

@@ -35,7 +35,7 @@ func TestFollowingGoesOnThroughUploadsAndARestart(t *testing.T) {
 	r.close(3)
 	// The ApplicationMaster is still running, and is not waited for.
 	close(r.ended)
-	r.keeper.Load().FinishApp(testApp)
+	r.collector.Load().FinishApp(testApp)
 	got := r.end(follower)
 	require.Equal(t, "last\nlive\nwhile\ndown\n", got["2/stdout"])
 	require.Equal(t, "new\ncontainer\n", got["3/stdout"])
@@ -95,7 +95,7 @@ func TestReadsAgreeWithWhatWasWritten(t *testing.T) {
 					r.append(running[seq], name, text)
 					// The cap then removes only what the store has.
 					r.roll()
-					r.keeper.Load().checkRunning()
+					r.collector.Load().checkRunning()
 				default:
 					requireRandomRead(r, random, written)
 				}
@@ -137,14 +137,14 @@ func requireRandomRead(r *rig, random *rand.Rand, written map[string]string) {
 
 func TestARotationDuringAReadIsMarked(t *testing.T) {
 	r := newRig(t, 64*resource.MiB)
-	dir, k := r.open(1), r.keeper.Load()
+	dir, l := r.open(1), r.collector.Load()
 	r.append(dir, "syslog", strings.Repeat("a", 2*aggregate.BlockBytes))
 	var got []*heddlev1.LogChunk
-	require.NoError(t, k.Read(t.Context(), &heddlev1.LogRequest{AppId: testApp.String()}, func(chunk *heddlev1.LogChunk) error {
+	require.NoError(t, l.Read(t.Context(), &heddlev1.LogRequest{AppId: testApp.String()}, func(chunk *heddlev1.LogChunk) error {
 		if got = append(got, chunk); len(got) == 2 {
 			require.NoError(t, os.Rename(dir+"/syslog", dir+"/syslog.1"))
 			r.append(dir, "syslog", strings.Repeat("b", 2*aggregate.BlockBytes))
-			k.checkRunning()
+			l.checkRunning()
 		}
 		return nil
 	}))

@@ -40,23 +40,23 @@ func containerID(seq int) ids.Container {
 	return ids.Container{Attempt: ids.Attempt{App: testApp, Number: 1}, Seq: int64(seq)}
 }
 
-// rig joins a Keeper to the ResourceManager's log store over gRPC. It stands in only for the cluster's view of one application.
+// rig joins a Collector to the ResourceManager's log store over gRPC. It stands in only for the cluster's view of one application.
 type rig struct {
 	heddlerpc.UnimplementedContainerServiceServer
 	heddlerpc.UnimplementedNodeServiceServer
-	t        *testing.T
-	config   Config
-	root     string
-	store    *rmlogs.Store
-	conn     *grpc.ClientConn
-	keeper   atomic.Pointer[Keeper]
-	alive    atomic.Pointer[context.Context]
-	stop     func()
-	ended    chan struct{}
-	refuse   atomic.Bool
-	status   atomic.Pointer[heddlev1.LogStatus]
-	stopped  atomic.Pointer[string]
-	logStore string
+	t         *testing.T
+	config    Config
+	root      string
+	store     *rmlogs.Store
+	conn      *grpc.ClientConn
+	collector atomic.Pointer[Collector]
+	alive     atomic.Pointer[context.Context]
+	stop      func()
+	ended     chan struct{}
+	refuse    atomic.Bool
+	status    atomic.Pointer[heddlev1.LogStatus]
+	stopped   atomic.Pointer[string]
+	logStore  string
 }
 
 func newRig(t *testing.T, limit resource.Size) *rig {
@@ -85,36 +85,36 @@ func newRig(t *testing.T, limit resource.Size) *rig {
 	return r
 }
 
-// start runs a new Keeper on the same directory, with the given containers still running.
+// start runs a new Collector on the same directory, with the given containers still running.
 func (r *rig) start(running ...int) {
-	k, err := New(r.config)
+	l, err := New(r.config)
 	require.NoError(r.t, err)
 	for _, seq := range running {
-		_, err := k.Open(containerID(seq), "alice", os.Geteuid(), os.Getegid())
+		_, err := l.Open(containerID(seq), "alice", os.Geteuid(), os.Getegid())
 		require.NoError(r.t, err)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var done sync.WaitGroup
-	done.Go(func() { k.Run(ctx) })
-	k.Connect(r.logStore, heddlerpc.NewNodeServiceClient(r.conn))
+	done.Go(func() { l.Run(ctx) })
+	l.Connect(r.logStore, heddlerpc.NewNodeServiceClient(r.conn))
 	r.alive.Store(&ctx)
-	r.keeper.Store(k)
+	r.collector.Store(l)
 	r.stop = func() {
-		r.keeper.Store(nil)
+		r.collector.Store(nil)
 		cancel()
 		done.Wait()
 	}
 }
 
 func (r *rig) ReadLocalLogs(req *heddlev1.LogRequest, stream grpc.ServerStreamingServer[heddlev1.LogChunk]) error {
-	alive, k := *r.alive.Load(), r.keeper.Load()
-	if k == nil {
+	alive, l := *r.alive.Load(), r.collector.Load()
+	if l == nil {
 		return status.Error(codes.Unavailable, "down")
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
 	defer context.AfterFunc(alive, cancel)()
-	return k.Read(ctx, req, stream.Send)
+	return l.Read(ctx, req, stream.Send)
 }
 
 func (r *rig) UploadLogs(stream grpc.ClientStreamingServer[heddlev1.LogUpload, heddlev1.Empty]) error {
@@ -159,13 +159,13 @@ func (r *rig) Node(string) (heddlerpc.ContainerServiceClient, func(), error) {
 }
 
 func (r *rig) open(seq int) string {
-	dir, err := r.keeper.Load().Open(containerID(seq), "alice", os.Geteuid(), os.Getegid())
+	dir, err := r.collector.Load().Open(containerID(seq), "alice", os.Geteuid(), os.Getegid())
 	require.NoError(r.t, err)
 	return dir
 }
 
-func (r *rig) close(seq int) { r.keeper.Load().Close(containerID(seq)) }
-func (r *rig) roll()         { r.keeper.Load().Flush(r.t.Context()) }
+func (r *rig) close(seq int) { r.collector.Load().Close(containerID(seq)) }
+func (r *rig) roll()         { r.collector.Load().Flush(r.t.Context()) }
 
 func (r *rig) append(dir, name, text string) {
 	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -186,7 +186,7 @@ func (r *rig) awaitState(state heddlev1.LogStatus_State) {
 
 func (r *rig) finish() {
 	close(r.ended)
-	r.keeper.Load().FinishApp(testApp)
+	r.collector.Load().FinishApp(testApp)
 	r.awaitState(heddlev1.LogStatus_SUCCEEDED)
 }
 

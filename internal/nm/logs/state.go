@@ -49,14 +49,14 @@ func (a *app) create() error {
 }
 
 // save records an application's state durably, and reports whether it could.
-func (k *Keeper) save(a *app) bool {
+func (l *Collector) save(a *app) bool {
 	a.saving.Lock()
 	defer a.saving.Unlock()
-	k.mu.Lock()
+	l.mu.Lock()
 	saved := state{stateVersion, a.user, a.startedAtMs, a.parts, slices.Clone(a.retired), map[string]map[string]file{}}
 	containers := slices.Collect(maps.Values(a.containers))
-	gone := k.apps[a.id] != a
-	k.mu.Unlock()
+	gone := l.apps[a.id] != a
+	l.mu.Unlock()
 	if gone {
 		return false
 	}
@@ -70,7 +70,7 @@ func (k *Keeper) save(a *app) bool {
 		err = storage.WriteFile(context.Background(), storage.Local().Private(), filepath.Join(a.dir, stateName), bytes.NewReader(content))
 	}
 	if err != nil {
-		k.config.Logger.Warn("cannot record the state of an application's logs", zap.Stringer("app", a.id), zap.Error(err))
+		l.config.Logger.Warn("cannot record the state of an application's logs", zap.Stringer("app", a.id), zap.Error(err))
 	}
 	return err == nil
 }
@@ -87,20 +87,20 @@ func (c *container) touchedFiles() map[string]file {
 	return touched
 }
 
-func (k *Keeper) recover() error {
-	entries, err := os.ReadDir(k.config.Dir)
+func (l *Collector) recover() error {
+	entries, err := os.ReadDir(l.config.Dir)
 	for _, entry := range entries {
 		if strings.HasSuffix(entry.Name(), trashSuffix) {
-			k.removeDir(filepath.Join(k.config.Dir, entry.Name()))
+			l.removeDir(filepath.Join(l.config.Dir, entry.Name()))
 		} else if id, notApp := ids.ParseApp(entry.Name()); notApp == nil {
-			err = errors.Join(err, k.recoverApp(k.newApp(id, "")))
+			err = errors.Join(err, l.recoverApp(l.newApp(id, "")))
 		}
 	}
 	return err
 }
 
-func (k *Keeper) recoverApp(a *app) error {
-	saved, err := k.loadState(a)
+func (l *Collector) recoverApp(a *app) error {
+	saved, err := l.loadState(a)
 	if err != nil {
 		return err
 	}
@@ -109,14 +109,14 @@ func (k *Keeper) recoverApp(a *app) error {
 	if err != nil {
 		return err
 	}
-	k.apps[a.id] = a
+	l.apps[a.id] = a
 	for _, entry := range entries {
 		id, notContainer := ids.ParseContainer(entry.Name())
 		if notContainer != nil {
 			continue
 		}
 		if slices.Contains(saved.Retired, entry.Name()) {
-			k.removeDir(filepath.Join(a.dir, entry.Name()))
+			l.removeDir(filepath.Join(a.dir, entry.Name()))
 			continue
 		}
 		info, err := entry.Info()
@@ -130,13 +130,13 @@ func (k *Keeper) recoverApp(a *app) error {
 		a.containers[id] = c
 	}
 	for _, c := range a.containers {
-		k.check(c)
+		l.check(c)
 	}
 	return nil
 }
 
 // loadState does without a state that a crash of the host has lost. The logs are then uploaded afresh, for admins only.
-func (k *Keeper) loadState(a *app) (state, error) {
+func (l *Collector) loadState(a *app) (state, error) {
 	path := filepath.Join(a.dir, stateName)
 	content, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -148,14 +148,14 @@ func (k *Keeper) loadState(a *app) (state, error) {
 		return state{}, fmt.Errorf("%s has format %d, and this release reads up to %d: upgrade Heddle", path, saved.Version, stateVersion)
 	}
 	if err != nil {
-		k.config.Logger.Warn("the state of an application's logs is damaged", zap.String("path", path), zap.Error(err))
+		l.config.Logger.Warn("the state of an application's logs is damaged", zap.String("path", path), zap.Error(err))
 		return state{StartedAtMs: a.startedAtMs}, nil
 	}
 	return saved, nil
 }
 
-func (k *Keeper) removeDir(dir string) {
+func (l *Collector) removeDir(dir string) {
 	if err := dirs.Remove(dir); err != nil {
-		k.config.Logger.Warn("cannot remove logs that are stored", zap.Error(err))
+		l.config.Logger.Warn("cannot remove logs that are stored", zap.Error(err))
 	}
 }

@@ -18,46 +18,47 @@ import (
 	"heddle/api/heddlev1/heddlerpc"
 	"heddle/internal/logs/aggregate"
 	"heddle/internal/logs/query"
+	"heddle/internal/retry"
 )
 
-const firstRetry, slowestRetry = time.Second, time.Minute
+var uploadRetry = retry.Policy{First: time.Second, Max: time.Minute}
 
 // Connect says where logs go: to logStore if it is set and this node can reach
 // it, and otherwise through rm. It repeats each application's status.
-func (k *Keeper) Connect(logStore string, rm heddlerpc.NodeServiceClient) {
+func (l *Collector) Connect(logStore string, rm heddlerpc.NodeServiceClient) {
 	var statuses []*heddlev1.LogStatus
-	k.mu.Lock()
-	k.target = &target{logStore: logStore, rm: rm, nodeID: k.config.NodeID, logger: k.config.Logger}
-	for _, a := range k.apps {
+	l.mu.Lock()
+	l.target = &target{logStore: logStore, rm: rm, nodeID: l.config.NodeID, logger: l.config.Logger}
+	for _, a := range l.apps {
 		if a.retryAt = (time.Time{}); a.status != nil {
 			statuses = append(statuses, a.status)
 		}
 	}
-	k.mu.Unlock()
+	l.mu.Unlock()
 	for _, status := range statuses {
-		k.config.OnStatus(status)
+		l.config.OnStatus(status)
 	}
-	signal(k.wake)
+	signal(l.wake)
 }
 
 // Flush tries once to upload all that is new, for a node that is about to stop.
-func (k *Keeper) Flush(ctx context.Context) {
-	k.awaitUploads(ctx)
-	for _, a := range k.claimUploads(true) {
-		go k.upload(ctx, a)
+func (l *Collector) Flush(ctx context.Context) {
+	l.awaitUploads(ctx)
+	for _, a := range l.claimUploads(true) {
+		go l.upload(ctx, a)
 	}
-	k.awaitUploads(ctx)
+	l.awaitUploads(ctx)
 }
 
-func (k *Keeper) awaitUploads(ctx context.Context) {
-	k.mu.Lock()
+func (l *Collector) awaitUploads(ctx context.Context) {
+	l.mu.Lock()
 	var underWay []chan struct{}
-	for _, a := range k.apps {
+	for _, a := range l.apps {
 		if a.uploading != nil {
 			underWay = append(underWay, a.uploading)
 		}
 	}
-	k.mu.Unlock()
+	l.mu.Unlock()
 	for _, done := range underWay {
 		select {
 		case <-done:
@@ -67,13 +68,13 @@ func (k *Keeper) awaitUploads(ctx context.Context) {
 }
 
 // claimUploads returns the applications that are due, each of which must be passed to upload.
-func (k *Keeper) claimUploads(all bool) (claimed []*app) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (l *Collector) claimUploads(all bool) (claimed []*app) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	now := time.Now()
-	for _, a := range k.apps {
-		due := a.finished && a.running == 0 || now.After(a.rollAt) || a.endedBytes > int64(k.config.ContainerCap)
-		if k.target != nil && a.uploading == nil && (all || due && now.After(a.retryAt)) {
+	for _, a := range l.apps {
+		due := a.finished && a.running == 0 || now.After(a.rollAt) || a.endedBytes > int64(l.config.ContainerCap)
+		if l.target != nil && a.uploading == nil && (all || due && now.After(a.retryAt)) {
 			a.uploading = make(chan struct{})
 			claimed = append(claimed, a)
 		}
@@ -96,65 +97,65 @@ type share struct {
 	news []view
 }
 
-func (k *Keeper) upload(ctx context.Context, a *app) {
+func (l *Collector) upload(ctx context.Context, a *app) {
 	var err error
 	select {
-	case k.slots <- struct{}{}:
-		err = k.uploadNews(ctx, a)
-		<-k.slots
+	case l.slots <- struct{}{}:
+		err = l.uploadNews(ctx, a)
+		<-l.slots
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
 	report := &heddlev1.LogStatus{AppId: a.id.String(), State: heddlev1.LogStatus_RUNNING}
-	k.mu.Lock()
+	l.mu.Lock()
 	if err != nil {
 		report.State, report.Diagnostics = heddlev1.LogStatus_RUNNING_WITH_FAILURE, strings.ToValidUTF8(status.Convert(err).Message(), "?")
-		a.retryAt = time.Now().Add(min(firstRetry<<min(a.failures, 10), slowestRetry))
 		a.failures++
-	} else if a.failures, a.rollAt = 0, time.Now().Add(k.config.RollInterval); k.apps[a.id] != a {
+		a.retryAt = time.Now().Add(uploadRetry.Delay(a.failures))
+	} else if a.failures, a.rollAt = 0, time.Now().Add(l.config.RollInterval); l.apps[a.id] != a {
 		report.State = heddlev1.LogStatus_SUCCEEDED
 	}
 	a.status = report
-	k.mu.Unlock()
+	l.mu.Unlock()
 	if err == nil || ctx.Err() == nil {
 		if err != nil {
-			k.config.Logger.Warn("cannot upload logs; they stay here until a retry succeeds", zap.Stringer("app", a.id), zap.Error(err))
+			l.config.Logger.Warn("cannot upload logs; they stay here until a retry succeeds", zap.Stringer("app", a.id), zap.Error(err))
 		}
-		k.config.OnStatus(report)
+		l.config.OnStatus(report)
 	}
-	k.mu.Lock()
+	l.mu.Lock()
 	close(a.uploading)
 	a.uploading = nil
-	k.mu.Unlock()
-	signal(k.wake)
+	l.mu.Unlock()
+	signal(l.wake)
 }
 
-func (k *Keeper) uploadNews(ctx context.Context, a *app) error {
-	k.mu.Lock()
-	target := k.target
+func (l *Collector) uploadNews(ctx context.Context, a *app) error {
+	l.mu.Lock()
+	target := l.target
 	b := &batch{user: a.user, name: aggregate.PartName(a.startedAtMs, a.parts+1), endedBytes: a.endedBytes}
 	for _, id := range slices.SortedFunc(maps.Keys(a.containers), query.CompareContainers) {
-		b.containers = append(b.containers, share{container: a.containers[id], ended: k.running[id] == nil})
+		b.containers = append(b.containers, share{container: a.containers[id], ended: l.running[id] == nil})
 	}
-	k.mu.Unlock()
+	l.mu.Unlock()
 	anything := false
 	for i := range b.containers {
 		s := &b.containers[i]
-		if err := k.refresh(s.container); err != nil {
+		if err := l.refresh(s.container); err != nil {
 			return err
 		}
 		s.news = slices.DeleteFunc(s.views(), func(v view) bool { return v.listedInAggregate && v.size <= v.stored })
 		anything = anything || len(s.news) > 0
 	}
 	if anything {
-		write := func(out io.Writer) error { return b.write(aggregate.NewWriter(out, b.user, k.config.NodeID)) }
+		write := func(out io.Writer) error { return b.write(aggregate.NewWriter(out, b.user, l.config.NodeID)) }
 		if err := target.store(ctx, a.id, b.name, write); err != nil {
-			k.failed.Add(1)
+			l.failed.Add(1)
 			return err
 		}
-		k.succeeded.Add(1)
+		l.succeeded.Add(1)
 	}
-	k.commit(a, b, anything)
+	l.commit(a, b, anything)
 	return nil
 }
 
@@ -201,7 +202,7 @@ func (s share) writeFile(w *aggregate.Writer, v *view, buffer func(int64) []byte
 }
 
 // commit notes that a batch is durable, and removes the containers that it completed.
-func (k *Keeper) commit(a *app, b *batch, newPart bool) {
+func (l *Collector) commit(a *app, b *batch, newPart bool) {
 	for _, s := range b.containers {
 		s.mu.Lock()
 		for _, v := range s.news {
@@ -210,25 +211,25 @@ func (k *Keeper) commit(a *app, b *batch, newPart bool) {
 		s.removed = s.ended
 		s.mu.Unlock()
 	}
-	retired, done := k.retire(a, b, newPart)
+	retired, done := l.retire(a, b, newPart)
 	if done {
-		k.removeDir(a.dir + trashSuffix)
-	} else if (newPart || len(retired) > 0) && k.save(a) {
+		l.removeDir(a.dir + trashSuffix)
+	} else if (newPart || len(retired) > 0) && l.save(a) {
 		for _, name := range retired {
-			k.removeDir(filepath.Join(a.dir, name))
+			l.removeDir(filepath.Join(a.dir, name))
 		}
-		k.mu.Lock()
+		l.mu.Lock()
 		a.retired = nil
-		k.mu.Unlock()
+		l.mu.Unlock()
 	}
 }
 
 // retire forgets a batch's ended containers, and the application if it is done.
-func (k *Keeper) retire(a *app, b *batch, newPart bool) (retired []string, done bool) {
+func (l *Collector) retire(a *app, b *batch, newPart bool) (retired []string, done bool) {
 	a.saving.Lock()
 	defer a.saving.Unlock()
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if a.endedBytes -= b.endedBytes; newPart {
 		a.parts++
 	}
@@ -241,10 +242,10 @@ func (k *Keeper) retire(a *app, b *batch, newPart bool) (retired []string, done 
 	if !a.finished || len(a.containers) > 0 {
 		return slices.Clone(a.retired), false
 	}
-	delete(k.apps, a.id)
+	delete(l.apps, a.id)
 	// One rename, so that a crash cannot leave half of the logs to be uploaded over the whole.
 	if err := os.Rename(a.dir, a.dir+trashSuffix); err != nil {
-		k.config.Logger.Warn("cannot remove logs that are stored", zap.Error(err))
+		l.config.Logger.Warn("cannot remove logs that are stored", zap.Error(err))
 	}
 	return nil, true
 }

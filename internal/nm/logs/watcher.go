@@ -8,7 +8,7 @@ import (
 )
 
 // watcher hears of writes in the directories that somebody follows. What it
-// misses, such as files in subdirectories, the Keeper's regular check finds.
+// misses, such as files in subdirectories, the Collector's regular check finds.
 type watcher struct {
 	changed func(*container)
 

@@ -1,5 +1,5 @@
 // Package logs keeps containers' logs on a node: it caps them, serves them,
-// and moves them to the log store. Containers write their files themselves,
+// and moves them to the log store. Containers and their keeper write the files,
 // so that they need no NodeManager to go on.
 package logs
 
@@ -35,10 +35,10 @@ func DefaultSettings() Settings {
 	return Settings{ContainerCap: 512 * resource.MiB, RollInterval: 15 * time.Minute}
 }
 
-// Config is what a Keeper needs. Its callbacks must not block, or call the Keeper.
+// Config is what a Collector needs. Its callbacks must not block, or call the Collector.
 type Config struct {
 	Settings
-	// Dir is the Keeper's own. Containers' accounts must be able to search its parents.
+	// Dir is the Collector's own. Containers' accounts must be able to search its parents.
 	Dir    string
 	NodeID string
 	Logger *zap.Logger
@@ -51,8 +51,8 @@ type Config struct {
 // checkEvery is how often running containers are held to the cap.
 const checkEvery = 250 * time.Millisecond
 
-// Keeper holds the logs of one node.
-type Keeper struct {
+// Collector holds the logs of one node.
+type Collector struct {
 	config  Config
 	wake    chan struct{}
 	watcher watcher
@@ -98,24 +98,24 @@ type app struct {
 	status    *heddlev1.LogStatus
 }
 
-// New returns a Keeper that knows the logs which an earlier one left in the
+// New returns a Collector that knows the logs which an earlier one left in the
 // directory. Their containers count as ended unless they are opened again.
-func New(config Config) (*Keeper, error) {
+func New(config Config) (*Collector, error) {
 	if config.ContainerCap < 64*resource.KiB {
 		return nil, fmt.Errorf("the logs' container_cap is %s, and must be at least 64KiB", config.ContainerCap)
 	}
 	if config.RollInterval < time.Second {
 		return nil, fmt.Errorf("the logs' roll_interval is %s, and must be at least 1s", config.RollInterval)
 	}
-	k := &Keeper{
+	l := &Collector{
 		config: config, wake: make(chan struct{}, 1), slots: make(chan struct{}, 2),
 		apps: map[ids.App]*app{}, running: map[ids.Container]*container{}, appOpened: make(chan struct{}),
 	}
-	k.watcher.changed = k.changed
+	l.watcher.changed = l.changed
 	if err := makeSearchableDir(config.Dir); err != nil {
 		return nil, err
 	}
-	return k, k.recover()
+	return l, l.recover()
 }
 
 // makeSearchableDir makes a directory that other accounts can pass through, but not list.
@@ -126,49 +126,49 @@ func makeSearchableDir(dir string) error {
 	return os.Chmod(dir, 0o711)
 }
 
-func (k *Keeper) newApp(id ids.App, user string) *app {
+func (l *Collector) newApp(id ids.App, user string) *app {
 	return &app{
-		id: id, dir: filepath.Join(k.config.Dir, id.String()), user: user, startedAtMs: time.Now().UnixMilli(),
-		containers: map[ids.Container]*container{}, followers: map[*follower]bool{}, rollAt: time.Now().Add(k.config.RollInterval),
+		id: id, dir: filepath.Join(l.config.Dir, id.String()), user: user, startedAtMs: time.Now().UnixMilli(),
+		containers: map[ids.Container]*container{}, followers: map[*follower]bool{}, rollAt: time.Now().Add(l.config.RollInterval),
 	}
 }
 
 // Run caps and uploads logs until ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
+func (l *Collector) Run(ctx context.Context) {
 	var uploads sync.WaitGroup
-	defer k.watcher.close()
+	defer l.watcher.close()
 	defer uploads.Wait()
 	ticker := time.NewTicker(checkEvery)
 	defer ticker.Stop()
 	for {
-		for _, a := range k.claimUploads(false) {
-			uploads.Go(func() { k.upload(ctx, a) })
+		for _, a := range l.claimUploads(false) {
+			uploads.Go(func() { l.upload(ctx, a) })
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-k.wake:
+		case <-l.wake:
 		case <-ticker.C:
-			k.checkRunning()
+			l.checkRunning()
 		}
 	}
 }
 
-func (k *Keeper) checkRunning() {
-	k.mu.Lock()
-	running := slices.Collect(maps.Values(k.running))
-	k.mu.Unlock()
+func (l *Collector) checkRunning() {
+	l.mu.Lock()
+	running := slices.Collect(maps.Values(l.running))
+	l.mu.Unlock()
 	for _, c := range running {
-		if reason := k.check(c); reason != "" && k.config.OnOverLimit != nil && !c.reported.Swap(true) {
-			k.config.OnOverLimit(c.id, reason)
+		if reason := l.check(c); reason != "" && l.config.OnOverLimit != nil && !c.reported.Swap(true) {
+			l.config.OnOverLimit(c.id, reason)
 		}
 	}
 }
 
 // Open returns a container's log directory, which belongs to the given account.
 // Only that account's regular files count as logs. Opening again is harmless.
-func (k *Keeper) Open(id ids.Container, user string, uid, gid int) (string, error) {
-	c, err := k.register(id, user, uid)
+func (l *Collector) Open(id ids.Container, user string, uid, gid int) (string, error) {
+	c, err := l.register(id, user, uid)
 	if err != nil {
 		return "", fmt.Errorf("make the log directory: %w", err)
 	}
@@ -179,25 +179,25 @@ func (k *Keeper) Open(id ids.Container, user string, uid, gid int) (string, erro
 		err = os.Chown(c.dir, uid, gid)
 	}
 	if err != nil {
-		k.Close(id)
+		l.Close(id)
 		return "", fmt.Errorf("make the log directory: %w", err)
 	}
-	k.changed(c)
+	l.changed(c)
 	return c.dir, nil
 }
 
-func (k *Keeper) register(id ids.Container, user string, uid int) (*container, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	a := k.apps[id.Attempt.App]
+func (l *Collector) register(id ids.Container, user string, uid int) (*container, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	a := l.apps[id.Attempt.App]
 	if a == nil {
-		a = k.newApp(id.Attempt.App, user)
+		a = l.newApp(id.Attempt.App, user)
 		if err := a.create(); err != nil {
 			return nil, err
 		}
-		k.apps[a.id] = a
-		close(k.appOpened)
-		k.appOpened = make(chan struct{})
+		l.apps[a.id] = a
+		close(l.appOpened)
+		l.appOpened = make(chan struct{})
 	}
 	a.user = user
 	c := a.containers[id]
@@ -205,69 +205,69 @@ func (k *Keeper) register(id ids.Container, user string, uid int) (*container, e
 		c = newContainer(a, id, uid)
 		a.containers[id] = c
 	}
-	if k.running[id] == nil {
-		k.running[id] = c
+	if l.running[id] == nil {
+		l.running[id] = c
 		a.running++
 	}
 	return c, nil
 }
 
 // Close says that a container's processes are all gone.
-func (k *Keeper) Close(id ids.Container) {
-	k.mu.Lock()
-	c := k.running[id]
-	k.mu.Unlock()
+func (l *Collector) Close(id ids.Container) {
+	l.mu.Lock()
+	c := l.running[id]
+	l.mu.Unlock()
 	if c == nil {
 		return
 	}
-	k.check(c)
+	l.check(c)
 	c.releaseOutput()
 	size := c.usage()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.running[id] == nil {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.running[id] == nil {
 		return
 	}
-	delete(k.running, id)
-	k.watcher.remove(c)
+	delete(l.running, id)
+	l.watcher.remove(c)
 	c.app.running--
 	c.app.endedBytes += size
 	c.app.notify(c)
 	if c.app.finished {
-		signal(k.wake)
+		signal(l.wake)
 	}
 }
 
 // FinishApp uploads an application's logs once its containers are closed, and reports a final status.
-func (k *Keeper) FinishApp(id ids.App) {
-	k.mu.Lock()
-	a := k.apps[id]
+func (l *Collector) FinishApp(id ids.App) {
+	l.mu.Lock()
+	a := l.apps[id]
 	if a != nil {
 		a.finished = true
 		for f := range a.followers {
 			signal(f.wake)
 		}
-		signal(k.wake)
+		signal(l.wake)
 	}
-	k.mu.Unlock()
+	l.mu.Unlock()
 	if a == nil {
-		k.config.OnStatus(&heddlev1.LogStatus{AppId: id.String(), State: heddlev1.LogStatus_SUCCEEDED})
+		l.config.OnStatus(&heddlev1.LogStatus{AppId: id.String(), State: heddlev1.LogStatus_SUCCEEDED})
 	}
 }
 
 // Apps returns the applications that have logs on the node.
-func (k *Keeper) Apps() []ids.App {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return slices.SortedFunc(maps.Keys(k.apps), ids.App.Compare)
+func (l *Collector) Apps() []ids.App {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.SortedFunc(maps.Keys(l.apps), ids.App.Compare)
 }
 
 // Uploads counts the uploads that have failed, or those that have succeeded.
-func (k *Keeper) Uploads(failed bool) int64 {
+func (l *Collector) Uploads(failed bool) int64 {
 	if failed {
-		return k.failed.Load()
+		return l.failed.Load()
 	}
-	return k.succeeded.Load()
+	return l.succeeded.Load()
 }
 
 func signal(wake chan struct{}) {

@@ -135,7 +135,7 @@ func TestAFailedUploadIsReportedKeptAndRetriedAfterARestart(t *testing.T) {
 	r.append(r.open(1), "stdout", "kept")
 	r.close(1)
 	r.refuse.Store(true)
-	r.keeper.Load().FinishApp(testApp)
+	r.collector.Load().FinishApp(testApp)
 	r.awaitState(heddlev1.LogStatus_RUNNING_WITH_FAILURE)
 	require.Equal(t, "the disk is full", r.status.Load().Diagnostics)
 	require.Equal(t, map[string]string{"1/stdout": "kept"}, r.readAll())
@@ -143,7 +143,7 @@ func TestAFailedUploadIsReportedKeptAndRetriedAfterARestart(t *testing.T) {
 	r.stop()
 	r.refuse.Store(false)
 	r.start()
-	require.Equal(t, []ids.App{testApp}, r.keeper.Load().Apps())
+	require.Equal(t, []ids.App{testApp}, r.collector.Load().Apps())
 	r.finish()
 	require.Equal(t, map[string]string{"1/stdout": "kept"}, r.readAll())
 }
@@ -222,12 +222,12 @@ func TestOutputThatEscapesTheCapStopsItsContainer(t *testing.T) {
 		r := newRig(t, 64*resource.KiB)
 		stdout, err := os.Create(filepath.Join(r.open(1), "stdout"))
 		require.NoError(t, err)
-		r.keeper.Load().HoldOutput(containerID(1))
+		r.collector.Load().HoldOutput(containerID(1))
 		require.NoError(t, escape(stdout.Name()))
 		for range 2 {
 			_, err = stdout.WriteString(numberedLines(0, 50_000))
 			require.NoError(t, err)
-			r.keeper.Load().checkRunning()
+			r.collector.Load().checkRunning()
 		}
 		require.NoError(t, stdout.Close())
 		r.await(func() bool { return r.stopped.Load() != nil })
