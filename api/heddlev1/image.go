@@ -1,6 +1,9 @@
 package heddlev1
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // FeatureImages is reported by the nodes that can run container images.
 const FeatureImages = "images"
@@ -19,4 +22,12 @@ func (s *LaunchSpec) Features() []string {
 		return []string{FeatureImages}
 	}
 	return nil
+}
+
+// Fetched returns all the files that a node fetches for s, its image's among them.
+func (s *LaunchSpec) Fetched() []*ShippedFile {
+	if file := s.GetImage().GetFile(); file != nil {
+		return append(slices.Clone(s.Files), file)
+	}
+	return s.GetFiles()
 }

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 
+	"heddle/api/heddlev1"
 	"heddle/internal/mr/job"
 	"heddle/internal/mr/master"
 	"heddle/internal/mr/records"
@@ -28,6 +29,8 @@ type Options struct {
 	Files, Archives []string
 	// Env is added to each task's environment.
 	Env map[string]string
+	// Image, if set, is what the job's containers run in.
+	Image *heddlev1.Image
 	// Command starts, on every node, a program that serves the job. By
 	// default this program is shipped, and started with the same arguments.
 	Command []string

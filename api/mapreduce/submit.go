@@ -79,7 +79,7 @@ func Prepare(ctx context.Context, c *client.Client, program Program, options Opt
 	if err != nil {
 		return nil, err
 	}
-	if err := p.completeMaster(ctx, c, launch); err != nil {
+	if err := p.completeMaster(ctx, c, launch, p.withMounts(options.Image)); err != nil {
 		return nil, err
 	}
 	s := &Submission{client: c, output: p.Output, Spec: &heddlev1.AppSpec{
@@ -144,11 +144,12 @@ func launchSpec(ctx context.Context, c *client.Client, program Program, options 
 }
 
 // completeMaster turns the spec that starts a task into the one that starts the ApplicationMaster.
-func (p *planner) completeMaster(ctx context.Context, c *client.Client, spec *heddlev1.LaunchSpec) (err error) {
+func (p *planner) completeMaster(ctx context.Context, c *client.Client, spec *heddlev1.LaunchSpec, image *heddlev1.Image) (err error) {
 	if p.TaskSpec, err = proto.Marshal(spec); err != nil {
 		return err
 	}
-	credentials, err := client.StorageSecrets(spec.Files, p.Roots...)
+	spec.Image = image
+	credentials, err := client.StorageSecrets(spec.Fetched(), p.Roots...)
 	if err == nil {
 		err = access.ApplyJobSettings(credentials, p.Output, p.Settings)
 	}
@@ -159,6 +160,11 @@ func (p *planner) completeMaster(ctx context.Context, c *client.Client, spec *he
 	// The client makes the secret, so that every attempt of the ApplicationMaster has the same one.
 	spec.Secrets = map[string][]byte{job.SecretFile: []byte(rand.Text())}
 	maps.Copy(spec.Secrets, credentials)
+	if image != nil {
+		if spec.Secrets[job.ImageFile], err = proto.Marshal(image); err != nil {
+			return err
+		}
+	}
 	dir, err := os.MkdirTemp("", "heddle-job")
 	if err != nil {
 		return err

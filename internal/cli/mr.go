@@ -40,6 +40,7 @@ type jobCommand struct {
 	program mapreduce.Program
 	options mapreduce.Options
 	flags   *jobFlags
+	image   imageFlag
 }
 
 func newJobCommand(program mapreduce.Program, name, short string) *jobCommand {
@@ -58,7 +59,10 @@ func (j *jobCommand) addSetting(name, key, usage string) {
 	})
 }
 
-func (j *jobCommand) run(cmd *cobra.Command, c *client.Client, _ []string) error {
+func (j *jobCommand) run(cmd *cobra.Command, c *client.Client, _ []string) (err error) {
+	if j.options.Image, err = j.image.prepare(cmd.Context(), c); err != nil {
+		return err
+	}
 	submission, err := mapreduce.Prepare(cmd.Context(), c, j.program, j.options)
 	if err != nil {
 		return err
@@ -100,6 +104,7 @@ func newStreamCommand() *cobra.Command {
 	j.Long = "Run shell commands under Hadoop Streaming's contract. Each reads lines on stdin and writes\n" +
 		"KEY<TAB>VALUE lines on stdout; the reducer's input is sorted by key. There is one reducer unless --reduces is given."
 	j.Example = "  heddle mr stream --input logs --output counts --file map.py --file sum.py --mapper map.py --reducer sum.py"
+	j.image.add(j.Command)
 	j.addSetting("mapper", mrjobs.KeyMapper, "the mapper's `COMMAND` (default: pass lines on)")
 	j.addSetting("combiner", mrjobs.KeyCombiner, "the combiner's `COMMAND`")
 	j.addSetting("reducer", mrjobs.KeyReducer, "the reducer's `COMMAND`, or aggregate, or NONE for no reducers (default: pass lines on)")

@@ -37,6 +37,7 @@ type runFlags struct {
 	resources                   map[string]int64
 	files, archives, env, hosts []string
 	label                       string
+	image                       imageFlag
 }
 
 func newRunCommand() *cobra.Command {
@@ -58,6 +59,7 @@ func newRunCommand() *cobra.Command {
 		_, err = job.submit(cmd, c, spec, output)
 		return err
 	})
+	f.image.add(cmd)
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.Int32VarP(&f.count, "containers", "n", 1, "run `N` containers")
@@ -120,6 +122,11 @@ func (f *runFlags) appSpec(ctx context.Context, c *client.Client, argv []string)
 		key, value, _ := strings.Cut(entry, "=")
 		job.Launch.Env[key] = value
 	}
+	image, err := f.image.prepare(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	job.Launch.Image = image
 	for i, source := range slices.Concat(f.files, f.archives) {
 		if _, err := c.AddFile(ctx, job.Launch, source, i >= len(f.files)); err != nil {
 			return nil, err

@@ -43,6 +43,7 @@ type Job struct {
 // alone: every user sees it, and arguments may hold secrets.
 func (j Job) AppSpec() (*heddlev1.AppSpec, error) {
 	ask := &heddlev1.Ask{Priority: 1, Size: j.Size, Count: j.Count, Hosts: map[string]int32{}, Strict: len(j.Hosts) > 0}
+	ask.Features = j.Launch.Features()
 	for _, host := range j.Hosts {
 		if name, _, err := net.SplitHostPort(host); err == nil {
 			return nil, fmt.Errorf("%s names a node, and placement goes by host: write %s", host, name)
@@ -50,7 +51,7 @@ func (j Job) AppSpec() (*heddlev1.AppSpec, error) {
 		ask.Hosts[host] = j.Count
 	}
 	var err error
-	if j.Launch.Secrets, err = client.StorageSecrets(j.Launch.Files); err != nil {
+	if j.Launch.Secrets, err = client.StorageSecrets(j.Launch.Fetched()); err != nil {
 		return nil, err
 	}
 	askData, askErr := proto.Marshal(ask)

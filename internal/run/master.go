@@ -71,5 +71,5 @@ func (m *master) launchSpec(index int32) *heddlev1.LaunchSpec {
 	env := map[string]string{}
 	maps.Copy(env, m.launch.Env)
 	env[EnvIndex], env[EnvCount] = strconv.Itoa(int(index)), strconv.Itoa(int(m.tasks.count))
-	return &heddlev1.LaunchSpec{Argv: m.launch.Argv, Env: env, Files: m.launch.Files, Secrets: m.launch.Secrets}
+	return &heddlev1.LaunchSpec{Argv: m.launch.Argv, Env: env, Files: m.launch.Files, Secrets: m.launch.Secrets, Image: m.launch.Image}
 }

@@ -13,6 +13,8 @@ import (
 const (
 	PlanFile   = ".heddle-job"
 	SecretFile = ".heddle-job-secret"
+	// ImageFile has the image of a job that runs in one. It may hold a login, so it is no part of the plan.
+	ImageFile = ".heddle-job-image"
 	// EnvProgram names the job, among those of its program, that a container serves.
 	EnvProgram = "HEDDLE_MAPREDUCE_JOB"
 	// EnvMaster is set for tasks: the ApplicationMaster's address, a space, and its fingerprint.

@@ -110,6 +110,14 @@ func (m *master) awaitWorkers() error {
 	if err := proto.Unmarshal(m.plan.TaskSpec, m.spec); err != nil {
 		return err
 	}
+	if image, err := os.ReadFile(job.ImageFile); err == nil {
+		m.spec.Image = &heddlev1.Image{}
+		if err := proto.Unmarshal(image, m.spec.Image); err != nil {
+			return err
+		}
+	} else if !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
 	address, err := engine.Listen(os.Getenv(heddlev1.EnvNodeHost), host.Secret, m.attend)
 	if err != nil {
 		return fmt.Errorf("listen for tasks: %w", err)
@@ -118,7 +126,7 @@ func (m *master) awaitWorkers() error {
 	m.spec.Env[job.EnvMaster] = address
 	m.spec.ServiceData = map[string][]byte{shuffle.Name: []byte(host.Secret)}
 	m.spec.Secrets = map[string][]byte{job.SecretFile: []byte(host.Secret)}
-	credentials, err := client.StorageSecrets(m.spec.Files, m.plan.Roots...)
+	credentials, err := client.StorageSecrets(m.spec.Fetched(), m.plan.Roots...)
 	maps.Copy(m.spec.Secrets, credentials)
 	return err
 }

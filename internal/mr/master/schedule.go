@@ -122,7 +122,7 @@ func (m *master) ask(priority int32, count int) {
 	if priority == reducePriority {
 		size = m.config.Reduce.Size
 	}
-	ask := &heddlev1.Ask{Priority: priority, Count: int32(count), Size: size.Resource()}
+	ask := &heddlev1.Ask{Priority: priority, Count: int32(count), Size: size.Resource(), Features: m.spec.Features()}
 	if priority == mapPriority && count > 0 {
 		ask.Hosts = m.phases[job.Map].localCounts
 	}
