@@ -43,7 +43,7 @@ func CodecOf[T any]() Codec[T] {
 	var codec any
 	switch zero := any(*new(T)).(type) {
 	case string:
-		codec = textCodec(func(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) })
+		codec = textCodec(bytesOf)
 	case []byte:
 		codec = textCodec(func(data []byte) []byte { return data })
 	case int:
@@ -137,6 +137,9 @@ func (c *Codec[T]) encoder() func(T) []byte {
 		return scratch
 	}
 }
+
+// bytesOf returns the string's own bytes, which must not be changed.
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
 
 func textCodec[T string | []byte](view func(T) []byte) Codec[T] {
 	return Codec[T]{

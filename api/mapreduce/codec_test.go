@@ -51,5 +51,6 @@ func FuzzWordsSplitOnASCIIWhiteSpace(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		want := bytes.FieldsFunc(text, func(r rune) bool { return bytes.ContainsRune([]byte(" \t\n\v\f\r"), r) })
 		require.True(t, slices.EqualFunc(want, slices.Collect(Words(text)), bytes.Equal))
+		require.True(t, slices.EqualFunc(want, slices.Collect(Fields(string(text))), func(a []byte, b string) bool { return string(a) == b }))
 	})
 }

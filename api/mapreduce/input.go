@@ -5,6 +5,7 @@ import (
 	"iter"
 	"math/bits"
 	"strconv"
+	"unsafe"
 
 	"heddle/internal/mr/job"
 	"heddle/internal/mr/records"
@@ -65,6 +66,17 @@ func Words(text []byte) iter.Seq[[]byte] {
 					return
 				}
 				start = end + 1
+			}
+		}
+	}
+}
+
+// Fields is Words for a string. It is faster than strings.FieldsSeq, which also knows Unicode's spaces.
+func Fields(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for word := range Words(bytesOf(text)) {
+			if !yield(unsafe.String(&word[0], len(word))) {
+				return
 			}
 		}
 	}

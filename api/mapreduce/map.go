@@ -48,7 +48,7 @@ func (c *collector[K, V]) open() (emit func(K, V), flush func()) {
 	if m.Output != nil {
 		return newOutput(m.Attempt, c.job, m.Output).Emit, func() {}
 	}
-	memory, partition := m.Memory(), c.partitioner()
+	memory := m.Memory()
 	var emitted, combined tally
 	count := func() {
 		m.Count("MAP_OUTPUT_RECORDS", emitted.records)
@@ -56,7 +56,7 @@ func (c *collector[K, V]) open() (emit func(K, V), flush func()) {
 	}
 	if c.job.Fold == nil && c.job.Combine == nil {
 		sorter := m.Sorter(memory)
-		return withKey(&c.job.KeyCodec, c.into(sorter, partition, &emitted)), func() {
+		return withKey(&c.job.KeyCodec, c.into(sorter, c.partitioner(sorter), &emitted)), func() {
 			sorter.Flush()
 			count()
 		}
@@ -64,7 +64,7 @@ func (c *collector[K, V]) open() (emit func(K, V), flush func()) {
 	// What comes out of a combiner is sorted afresh, so it need not keep keys or their order.
 	half := len(memory) / 2 &^ 63
 	sorter := m.Sorter(memory[half:])
-	add, flushCombiner := c.combiner(memory[:half], c.into(sorter, partition, &combined), &emitted)
+	add, flushCombiner := c.combiner(memory[:half], c.into(sorter, c.partitioner(sorter), &combined), &emitted)
 	return withKey(&c.job.KeyCodec, add), func() {
 		flushCombiner()
 		sorter.Flush()
@@ -79,21 +79,27 @@ func withKey[K, V any](codec *Codec[K], add func([]byte, V)) func(K, V) {
 	if same, ok := any(add).(func(K, V)); ok && codec.view != nil {
 		return same
 	}
+	if direct, ok := any(func(key string, value V) { add(bytesOf(key), value) }).(func(K, V)); ok && codec.view != nil {
+		return direct
+	}
 	encode := codec.encoder()
 	return func(key K, value V) { add(encode(key), value) }
 }
 
 // into returns a function that adds a record to buffer. With no partitioner, all are in one partition.
 func (c *collector[K, V]) into(buffer *records.Buffer, partition func([]byte) int, count *tally) func([]byte, V) {
-	encode := c.job.ValueCodec.encoder()
+	encode, blank := c.job.ValueCodec.encoder(), c.job.ValueCodec.blank
 	return func(key []byte, value V) {
-		data, p := encode(value), 0
+		data, p := []byte(nil), 0
+		if !blank {
+			data = encode(value)
+		}
 		if partition != nil {
 			p = partition(key)
 		}
-		buffer.Add(p, key, data)
 		count.records++
 		count.bytes += int64(len(key) + len(data))
+		buffer.Add(p, key, data)
 	}
 }
 
@@ -138,7 +144,8 @@ func (j *Job[K, V]) groupEncoder() func(key []byte) []byte {
 	return func(key []byte) []byte { return encode(j.GroupBy(j.KeyCodec.Decode(key))) }
 }
 
-func (c *collector[K, V]) partitioner() func(key []byte) int {
+// partitioner returns nil if the sorter needs no partition with each record.
+func (c *collector[K, V]) partitioner(sorter *records.Buffer) func(key []byte) int {
 	reduces := c.task.Setup.Reduces
 	partition := func(key []byte) int { return records.HashPartition(records.Hash(1, key), reduces) }
 	switch {
@@ -152,6 +159,9 @@ func (c *collector[K, V]) partitioner() func(key []byte) int {
 			return p
 		}
 	case reduces == 1:
+		return nil
+	case c.job.TotalOrder && c.job.GroupBy == nil:
+		sorter.CutAt(c.task.Setup.Boundaries)
 		return nil
 	case c.job.TotalOrder:
 		partition = records.RangePartitioner(c.task.Setup.Boundaries)

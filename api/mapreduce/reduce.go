@@ -118,14 +118,31 @@ func (o *Output[K, V]) Emit(key K, value V) {
 	o.file.EndRecord(appendShort(o.job.ValueCodec.format(line, value), o.end))
 }
 
-func (o *Output[K, V]) emitEncoded(key, value []byte) {
-	line := appendShort(o.job.KeyCodec.formatEncoded(o.file.Buffer, key), o.separator)
-	o.file.EndRecord(appendShort(o.job.ValueCodec.formatEncoded(line, value), o.end))
+// copyAll writes out every record, and returns how many records and distinct keys there were.
+func (o *Output[K, V]) copyAll(a *task.Attempt, in *records.Merger) (count, keys int64) {
+	keyCodec, valueCodec := &o.job.KeyCodec, &o.job.ValueCodec
+	verbatim := keyCodec.Format == nil && valueCodec.Format == nil
+	for key, value, ok := in.Next(); ok && a.Continues(); key, value, ok = in.Next() {
+		if count++; !in.Repeated() {
+			keys++
+		}
+		line := o.file.Buffer
+		if !verbatim {
+			line = valueCodec.formatEncoded(appendShort(keyCodec.formatEncoded(line, key), o.separator), value)
+		} else if line = append(line, key...); len(o.separator)+len(value) > 0 {
+			line = append(appendShort(line, o.separator), value...)
+		}
+		o.file.EndRecord(appendShort(line, o.end))
+	}
+	return count, keys
 }
 
 // appendShort spares the usual one-byte text a call.
 func appendShort(dst []byte, text string) []byte {
-	if len(text) == 1 {
+	switch len(text) {
+	case 0:
+		return dst
+	case 1:
 		return append(dst, text[0])
 	}
 	return append(dst, text...)
@@ -142,16 +159,12 @@ func (o *Output[K, V]) Linef(format string, values ...any) {
 }
 
 // Reduce implements task.Program.
-func (b *bound[K, V]) Reduce(a *task.Attempt, stream records.Stream, file *task.Output) (err error) {
+func (b *bound[K, V]) Reduce(a *task.Attempt, stream *records.Merger, file *task.Output) (err error) {
 	in, out := newGroups(a, &b.job, stream), newOutput(a, &b.job, file)
 	if b.job.Reduce != nil {
 		err = b.job.Reduce(in, out)
 	} else {
-		for in.nextGroup() {
-			for in.nextValue() {
-				out.emitEncoded(in.key, in.value)
-			}
-		}
+		in.records, in.groups = out.copyAll(a, stream)
 	}
 	a.Count("REDUCE_INPUT_GROUPS", in.groups)
 	a.Count("REDUCE_INPUT_RECORDS", in.records)

@@ -141,11 +141,7 @@ func (r *settingReader) keyFields(key string) []keyField {
 
 // configureKeyFields does the work of Hadoop's KeyFieldBasedPartitioner and KeyFieldBasedComparator.
 func configureKeyFields(j *streamJob, r *settingReader) {
-	const separatorKey = "mapreduce.map.output.key.field.separator"
-	separator := r.separator(separatorKey)
-	if len(separator) == 0 {
-		r.complain(separatorKey, "one or more characters")
-	}
+	separator := r.separator("mapreduce.map.output.key.field.separator")
 	partitionBy := r.keyFields("mapreduce.partition.keypartitioner.options")
 	if n := r.number("num.key.fields.for.partition", 0); n > 0 {
 		partitionBy = []keyField{{startField: 1, startChar: 1, endField: n}}

@@ -26,12 +26,10 @@ func (r *settingReader) complain(key, expected string) {
 	r.err = cmp.Or(r.err, fmt.Errorf("%s is %q, but must be %s", key, r.settings[key], expected))
 }
 
+// text takes an empty value as not set, as Hadoop's tasks do.
 func (r *settingReader) text(key, fallback string) string {
 	r.read = append(r.read, key)
-	if text, set := r.settings[key]; set {
-		return text
-	}
-	return fallback
+	return cmp.Or(r.settings[key], fallback)
 }
 
 func (r *settingReader) separator(key string) []byte { return []byte(job.Unescape(r.text(key, "\t"))) }

@@ -22,7 +22,7 @@ func TestStreamingGivesHadoopsResults(t *testing.T) {
 		"idle reducers":      {"a\n", "1\t\n", settings{KeyReducer: "wc -l | tr -d ' '", job.KeyReduces: "3"}},
 		"NONE wins":          {"b\na\n", "b\t\na\t\n", settings{KeyReducer: "NONE", job.KeyReduces: "3"}},
 		"first offset":       {"\ufeffa\nb\n", "0\ta\n5\tb\n", settings{"stream.map.input.ignoreKey": "false"}},
-		"empty separator":    {"a\tb\n", "ab\t\n", settings{KeyReducer: "cat", "stream.reduce.input.field.separator": ""}},
+		"empty separator":    {"a\tb\n", "a\tb\n", settings{KeyReducer: "cat", "stream.reduce.input.field.separator": ""}},
 		"combiner's format":  {"a,1\na,2\n", "a\t3\n", settings{KeyCombiner: sum, "stream.map.output.field.separator": ","}},
 		"combiner keeps key": {"a\tb\t1\nc\n", "a\tb\t1\nc\t\n", settings{KeyCombiner: "cat", "stream.num.map.output.key.fields": "2"}},
 		"missing field":      {"b,-1\nc\na,0\n", "c\t\nb,-1\t\na,0\t\n", settings{"map.output.key.field.separator": ",", "mapred.text.key.comparator.options": "-k2n"}},

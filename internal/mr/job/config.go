@@ -201,7 +201,7 @@ func (c *Config) unused(key, value string) bool {
 		return !c.CompressOutput // whose key is parsed first, being shorter
 	case KeyMapMemory, KeyReduceMemory, KeyMaps, KeySplitSize, "mapreduce.input.fileinputformat.split.minsize", "mapreduce.am.max-attempts":
 		return err == nil && n <= 0
-	case "mapreduce.job.ubertask.maxbytes":
+	case KeyDelimiter, "mapreduce.job.ubertask.maxbytes":
 		return value == ""
 	}
 	return false

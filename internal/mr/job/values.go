@@ -61,8 +61,8 @@ func Unescape(separator string) string {
 
 func delimiter(field *string) parser {
 	return func(value string) error {
-		if *field = Unescape(value); value == "" || len(*field) > maxDelimiter {
-			return fmt.Errorf("must have from 1 to %d bytes", maxDelimiter)
+		if *field = Unescape(value); len(*field) > maxDelimiter {
+			return fmt.Errorf("must have at most %d bytes", maxDelimiter)
 		}
 		return nil
 	}

@@ -46,7 +46,7 @@ func (j rowJob) Map(m *engine.Map) error {
 	})
 }
 
-func (j rowJob) Reduce(a *engine.Attempt, in records.Stream, out *engine.Output) error {
+func (j rowJob) Reduce(a *engine.Attempt, in *records.Merger, out *engine.Output) error {
 	for key, _, ok := in.Next(); ok; key, _, ok = in.Next() {
 		out.EndRecord(append(out.Buffer, key...))
 	}

@@ -60,25 +60,20 @@ func NewWriter(dst io.Writer, compress bool) *Writer {
 // Append adds a record to the current run.
 func (w *Writer) Append(key, value []byte) {
 	w.buffer = binary.AppendUvarint(binary.AppendUvarint(w.buffer, uint64(len(key))), uint64(len(value)))
-	w.buffer = append(w.buffer, key...)
-	w.appendEncoded(value)
-}
-
-func (w *Writer) appendEncoded(record []byte) {
-	w.buffer = append(w.buffer, record...)
-	if len(w.buffer)-w.block >= blockSize {
-		w.endBlock()
+	if w.buffer = append(append(w.buffer, key...), value...); len(w.buffer)-w.block >= blockSize {
+		w.endBlock(false)
 	}
 }
 
-func (w *Writer) endBlock() {
+// endBlock compresses the block if the writer always does, or if it is repetitive.
+func (w *Writer) endBlock(repetitive bool) {
 	start := w.block + headerSize
 	body := w.buffer[start:]
 	if len(body) == 0 {
 		return
 	}
 	window, length := len(body)+headerSize, uint32(len(body))
-	if w.compress {
+	if w.compress || repetitive {
 		w.packed = s2.Encode(w.packed[:cap(w.packed)], body)
 		w.buffer = append(w.buffer[:start], w.packed...)
 		body = w.buffer[start:]
@@ -96,7 +91,7 @@ func (w *Writer) endBlock() {
 
 // EndRun ends the current run, which may be empty, and starts the next.
 func (w *Writer) EndRun() Run {
-	w.endBlock()
+	w.endBlock(false)
 	run, end := w.run, w.flushed+int64(w.block)
 	run.Length = end - run.Offset
 	w.run = Run{Offset: end}

@@ -45,16 +45,24 @@ const (
 )
 
 // Load16 returns up to 16 bytes as two little-endian words, padded with zeros.
-// To take no branch on the length it reads past the end, but never into another page.
+func Load16(data []byte) (low, high uint64) {
+	if canOverread(data) {
+		return overread(data)
+	}
+	return copy16(data)
+}
+
+// canOverread reports whether data is 1 to 16 bytes, and 16 from its start lie in one page.
+func canOverread(data []byte) bool {
+	return uint(len(data)-1) < 16 && address(data)%minPageSize <= minPageSize-16
+}
+
+// overread is Load16 with no branch on the length. It and canOverread are small enough to be inlined.
 //
 //go:nocheckptr
 //go:norace
-func Load16(data []byte) (low, high uint64) {
-	start, mask := unsafe.Pointer(unsafe.SliceData(data)), &masks[len(data)]
-	if len(data) == 0 || uintptr(start)%minPageSize > minPageSize-16 {
-		return copy16(data)
-	}
-	wide := (*[16]byte)(start)
+func overread(data []byte) (low, high uint64) {
+	wide, mask := (*[16]byte)(unsafe.Pointer(unsafe.SliceData(data))), &masks[len(data)]
 	return binary.LittleEndian.Uint64(wide[:]) & mask[0], binary.LittleEndian.Uint64(wide[8:]) & mask[1]
 }
 

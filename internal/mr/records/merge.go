@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"math/bits"
 	"os"
 
 	"github.com/klauspost/compress/s2"
@@ -17,6 +18,18 @@ type Source struct {
 	Path string
 	// Origin names the map attempt that wrote the run, if one did.
 	Origin string
+}
+
+// Unpacks reports whether a source in Data has a compressed block, so that reading it takes its Window.
+func (s Source) Unpacks() bool {
+	for at := 0; at+headerSize <= len(s.Data); {
+		word := binary.LittleEndian.Uint32(s.Data[at:])
+		if word&compressedFlag != 0 {
+			return true
+		}
+		at += headerSize + int(word)
+	}
+	return false
 }
 
 // SourceError says which source could not be read.
@@ -32,16 +45,18 @@ func (e *SourceError) Unwrap() error { return e.Err }
 
 // cursor reads one source.
 type cursor struct {
-	key, value []byte
-	// block holds the records that follow in the current block.
-	block  []byte
-	source Source
-	file   *os.File
+	// The current record's key is block[start:middle], and its value runs on to end.
+	block              []byte
+	start, middle, end int
+	source             Source
+	file               *os.File
 	// read counts the source's bytes that have been used.
-	read             int64
-	header           [headerSize]byte
-	buffer, unpacked []byte
+	read                     int64
+	header                   [headerSize]byte
+	buffer, packed, unpacked []byte
 }
+
+func (c *cursor) key() []byte { return c.block[c.start:c.middle] }
 
 // fetch returns size bytes from the source, starting at c.read.
 func (c *cursor) fetch(size int64) ([]byte, error) {
@@ -82,12 +97,26 @@ func (c *cursor) nextBlock() error {
 	if length == 0 || int64(len(data)) < length || checksum(data[:length]) != sum {
 		return ErrDamaged
 	}
-	c.block = data[:length]
+	c.block, c.end = data[:length], 0
 	copy(c.header[:], data[length:])
 	if word&compressedFlag != 0 {
-		c.unpacked, err = s2.Decode(c.unpacked[:cap(c.unpacked)], c.block)
-		c.block = c.unpacked
+		return c.unpack()
 	}
+	return nil
+}
+
+// maxRemembered is the largest compressed block that is compared with the next.
+const maxRemembered = 1 << 10
+
+// unpack skips its work for a block that repeats the last, as those of a hot key do.
+func (c *cursor) unpack() (err error) {
+	if !bytes.Equal(c.block, c.packed) {
+		c.unpacked, err = s2.Decode(c.unpacked[:cap(c.unpacked)], c.block)
+		if c.packed = c.packed[:0]; len(c.block) <= maxRemembered {
+			c.packed = append(c.packed, c.block...)
+		}
+	}
+	c.block = c.unpacked
 	return err
 }
 
@@ -104,9 +133,11 @@ const exhausted = math.MaxUint64
 type Merger struct {
 	cursors []cursor
 	// tree[0] is the winner, and every other node holds the loser of its match.
-	tree    []contender
-	started bool
-	err     error
+	tree              []contender
+	started, repeated bool
+	// saved keeps a key while its block is replaced.
+	saved []byte
+	err   error
 }
 
 // Merge opens sources that are not empty. A failure to read ends the stream, and is returned by Close.
@@ -139,7 +170,7 @@ func Merge(sources []Source) *Merger {
 // advance moves a cursor to its next record, and returns that record's prefix.
 func (m *Merger) advance(i int) uint64 {
 	c := &m.cursors[i]
-	if len(c.block) == 0 {
+	if c.end == len(c.block) {
 		if c.read == c.source.Length {
 			return exhausted
 		}
@@ -148,17 +179,18 @@ func (m *Merger) advance(i int) uint64 {
 			return exhausted
 		}
 	}
-	key, value, size := decode(c.block)
-	c.key, c.value, c.block = key, value, c.block[size:]
+	key, value, size := decode(c.block[c.end:])
+	c.end += size
+	c.start, c.middle = c.end-len(value)-len(key), c.end-len(value)
 	// Too many sources are read at once for the processor to see the pattern.
-	prefetch(address(c.block)+cacheLine, address(c.block)+2*cacheLine)
+	prefetch(address(c.block)+uintptr(c.end)+cacheLine, address(c.block)+uintptr(c.end)+2*cacheLine)
 	return prefixOf(key)
 }
 
 // breakTie reports whether a goes before b, whose prefix is the same.
 func (m *Merger) breakTie(a, b contender) bool {
 	if byte(a.prefix) == continues {
-		if order := bytes.Compare(m.cursors[a.cursor].key, m.cursors[b.cursor].key); order != 0 {
+		if order := bytes.Compare(m.cursors[a.cursor].key(), m.cursors[b.cursor].key()); order != 0 {
 			return order < 0
 		}
 	}
@@ -167,35 +199,70 @@ func (m *Merger) breakTie(a, b contender) bool {
 
 // Next implements Stream.
 func (m *Merger) Next() (key, value []byte, ok bool) {
-	tree := m.tree
-	winner := tree[0]
+	winner := m.tree[0]
 	if m.started && winner.prefix != exhausted {
-		winner.prefix = m.advance(winner.cursor)
-		for node := (len(tree) + winner.cursor) >> 1; node > 0; node >>= 1 {
-			rival := tree[node]
-			if rival.prefix == winner.prefix {
-				if m.breakTie(rival, winner) {
-					tree[node], winner = winner, rival
-				}
-				continue
+		c, before := &m.cursors[winner.cursor], winner.prefix
+		previous := c.key()
+		if rest := c.block[c.end:]; len(rest) >= 10 && int(rest[0])+int(rest[1]) < shortRecord {
+			// This is advance, where a call would cost as much as the work.
+			length := int(rest[0])
+			c.start, c.middle, c.end = c.end+2, c.end+2+length, c.end+2+length+int(rest[1])
+			winner.prefix = prefixFrom(binary.BigEndian.Uint64(rest[2:]), length)
+		} else {
+			if len(rest) == 0 {
+				m.saved = append(m.saved[:0], previous...)
+				previous = m.saved
 			}
-			// Written without a branch, since the outcome is a coin toss.
-			swap := 0
-			if rival.prefix < winner.prefix {
-				swap = -1
-			}
-			prefixes, cursors := (rival.prefix^winner.prefix)&uint64(swap), (rival.cursor^winner.cursor)&swap
-			tree[node] = contender{rival.prefix ^ prefixes, rival.cursor ^ cursors}
-			winner = contender{winner.prefix ^ prefixes, winner.cursor ^ cursors}
+			winner.prefix = m.advance(winner.cursor)
 		}
-		tree[0] = winner
+		// A source that repeats its key stays the winner.
+		m.repeated = winner.prefix == before && (byte(before) != continues || bytes.Equal(previous, c.key()))
+		if !m.repeated {
+			winner = m.replay(winner)
+			m.repeated = winner.prefix == before && (byte(before) != continues || bytes.Equal(previous, m.cursors[winner.cursor].key()))
+		}
 	}
 	m.started = true
 	if winner.prefix == exhausted || m.err != nil {
 		return nil, nil, false
 	}
 	c := &m.cursors[winner.cursor]
-	return c.key, c.value, true
+	return c.key(), c.block[c.middle:c.end:c.end], true
+}
+
+// shortRecord is the size below which a source is read slowly enough to need no prefetching.
+const shortRecord = 32
+
+// Repeated reports whether the latest record has the key of the one before it.
+func (m *Merger) Repeated() bool { return m.repeated }
+
+// replay plays the matches of the last winner's next record, and returns the new winner.
+func (m *Merger) replay(winner contender) contender {
+	tree := m.tree
+	for node := uint(len(tree)+winner.cursor) >> 1; node > 0; node >>= 1 {
+		rival := tree[node]
+		if rival.prefix == winner.prefix {
+			return m.replayTies(node, winner)
+		}
+		// Written without a branch, since the outcome is a coin toss.
+		_, less := bits.Sub64(rival.prefix, winner.prefix, 0)
+		cursors := (rival.cursor ^ winner.cursor) & -int(less)
+		tree[node] = contender{max(rival.prefix, winner.prefix), rival.cursor ^ cursors}
+		winner = contender{min(rival.prefix, winner.prefix), winner.cursor ^ cursors}
+	}
+	tree[0] = winner
+	return winner
+}
+
+// replayTies is the rest of replay, from a match that the prefixes do not decide. With no call in its loop, replay keeps to registers.
+func (m *Merger) replayTies(node uint, winner contender) contender {
+	for ; node > 0; node >>= 1 {
+		if rival := m.tree[node]; rival.prefix < winner.prefix || rival.prefix == winner.prefix && m.breakTie(rival, winner) {
+			m.tree[node], winner = winner, rival
+		}
+	}
+	m.tree[0] = winner
+	return winner
 }
 
 // Progress returns the share of the sources that has been read.

@@ -3,3 +3,5 @@
 package records
 
 func prefetch(first, second uintptr) {}
+
+func prefetchAll([]uintptr) {}

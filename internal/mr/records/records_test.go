@@ -86,7 +86,7 @@ func TestEveryDamagedByteIsNoticed(t *testing.T) {
 	var file bytes.Buffer
 	writer := NewWriter(&file, false)
 	writer.Append([]byte("key"), []byte("value"))
-	writer.endBlock()
+	writer.endBlock(false)
 	writer.Append([]byte("later"), nil)
 	run := writer.EndRun()
 	require.NoError(t, writer.Flush())

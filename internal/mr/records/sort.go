@@ -1,6 +1,7 @@
 package records
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/bits"
 )
@@ -12,6 +13,8 @@ const (
 	continues      = prefixBytes + 1
 	insertionLimit = 24
 	maxDigitBits   = 11
+	// Between these sizes, two digits at once pay for their tables, and the entries stay in the processor's cache.
+	minTwoDigits, maxTwoDigits = 256, 32 << 10
 )
 
 func prefixOf(key []byte) uint64 {
@@ -20,6 +23,12 @@ func prefixOf(key []byte) uint64 {
 	}
 	word, _ := Load16(key)
 	return bits.ReverseBytes64(word) | uint64(len(key))
+}
+
+// prefixFrom takes the big-endian word that begins with a key, whatever follows the key in it.
+func prefixFrom(word uint64, length int) uint64 {
+	length = min(length, continues)
+	return word&^(ones>>(8*min(length, prefixBytes)&63)) | uint64(length)
 }
 
 // sortKeys sorts entries whose keys agree on their first depth bytes, and whose prefixes hold what follows.
@@ -56,7 +65,9 @@ func (b *Buffer) deepen(entries []entry, depth int) int {
 	shared := b.key(entries[0])[depth:]
 	for i := 1; i < len(entries) && len(shared) >= prefixBytes; i++ {
 		b.prepare(entries, i)
-		shared = shared[:commonLength(shared, b.key(entries[i])[depth:])]
+		if rest := b.key(entries[i])[depth:]; !bytes.HasPrefix(rest, shared) {
+			shared = shared[:commonLength(shared, rest)]
+		}
 	}
 	if len(shared) >= prefixBytes {
 		depth += len(shared)
@@ -105,6 +116,10 @@ func sortPrefixes(entries, other []entry, move bool) {
 		}
 		return
 	}
+	if len(entries) >= minTwoDigits && len(entries) <= maxTwoDigits {
+		sortTwoDigits(entries, other, diff, move)
+		return
+	}
 	width := min(maxDigitBits, bits.Len(uint(len(entries))))
 	shift := uint(max(bits.Len64(diff)-width, 0))
 	if width <= 8 {
@@ -114,6 +129,60 @@ func sortPrefixes(entries, other []entry, move bool) {
 		var ends [1 << maxDigitBits]uint32
 		distribute(entries, other, ends[:1<<width], shift, move)
 	}
+}
+
+// sortTwoDigits sorts by the highest two digits in which prefixes differ, the lower first. That leaves
+// so few entries out of order that the insertion sort which follows rarely takes a branch.
+func sortTwoDigits(entries, other []entry, diff uint64, move bool) {
+	width := min(maxDigitBits, bits.Len(uint(len(entries)))-1)
+	shift := uint(max(bits.Len64(diff)-2*width, 0)) & 63
+	upper, mask := (shift+uint(width))&63, uint64(1)<<width-1
+	mask &= 1<<maxDigitBits - 1
+	var lows, highs [1 << maxDigitBits]uint16
+	for _, e := range entries {
+		lows[e.prefix>>shift&mask]++
+		highs[e.prefix>>upper&mask]++
+	}
+	var low, high uint16
+	for digit := range mask + 1 {
+		lows[digit], low = low, low+lows[digit]
+		highs[digit], high = high, high+highs[digit]
+	}
+	other = other[:len(entries)]
+	for _, e := range entries {
+		at := &lows[e.prefix>>shift&mask]
+		other[*at] = e
+		*at++
+	}
+	for _, e := range other {
+		at := &highs[e.prefix>>upper&mask]
+		entries[*at] = e
+		*at++
+	}
+	result := entries
+	if move {
+		result = other
+	}
+	// A long stretch with the same digits has a sort of its own. It holds two places that are a step apart.
+	const step = insertionLimit / 2
+	done := 0
+	for at := 0; at+step < len(entries); at += step {
+		digits := entries[at].prefix >> shift
+		if entries[at+step].prefix>>shift != digits {
+			continue
+		}
+		start, end := at, at+step
+		for start > done && entries[start-1].prefix>>shift == digits {
+			start--
+		}
+		for end < len(entries) && entries[end].prefix>>shift == digits {
+			end++
+		}
+		insertionSort(result[done:start], entries[done:start])
+		sortPrefixes(entries[start:end], other[start:end], move)
+		done, at = end, end-step
+	}
+	insertionSort(result[done:], entries[done:])
 }
 
 // distribute moves entries to other, in buckets by the digit at shift, and sorts each bucket.

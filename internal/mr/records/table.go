@@ -4,108 +4,171 @@ import (
 	"bytes"
 	"encoding/binary"
 	"hash/maphash"
+	"math"
 	"math/bits"
 	"math/rand/v2"
 	"unsafe"
 )
 
-// slot holds a key of up to inlineKey bytes in low and high, with its length
-// plus one in the top byte. For a longer key, low is its hash, and high is
-// longKey, its length and its offset. In an empty slot high is 0.
-type slot[V any] struct {
+// tableEntry holds a key of up to inlineKey bytes in low and high, with its length plus one
+// in the top byte. For a longer key, low is its hash, and high is longKey, its length and its offset.
+type tableEntry[V any] struct {
 	low, high uint64
 	value     V
+}
+
+// bucket finds entries by their hashes. Its tags hold a byte of each one's hash, and in the top byte their number.
+type bucket struct {
+	tags    uint64
+	entries [bucketSize]uint32
 }
 
 const (
 	inlineKey  = 15
 	longKey    = 0xff << 56
 	maxKey     = 1<<24 - 1
-	queueSize  = 16
-	firstSlots = 1 << 10
+	bucketSize = 6
+	// maxLoad is the most entries for each bucket, on average.
+	maxLoad      = 3
+	firstBuckets = 1 << 8
+	batchSize    = 128
 )
 
-type queued[V any] struct {
-	slot[V]
-	hash uint64
-}
-
-// Table folds together the values of equal keys, in a fixed piece of memory.
-// V must hold no pointers.
+// Table folds together the values of equal keys, in a fixed piece of memory. V must hold no pointers.
+// Its entries lie side by side in the order of their first records, which puts the frequent keys in few cache lines.
 type Table[V any] struct {
-	fold  func(a, b V) V
-	drain func(key []byte, value V)
-	// As slots doubles, it moves from one end of space to the other.
-	space, slots []slot[V]
-	used         int
-	keys         []byte
-	// Records wait in queue while their slots are brought into the cache.
-	queue [queueSize]queued[V]
-	next  uint
-	seed  maphash.Seed
-	salt  [2]uint64
+	fold    func(a, b V) V
+	drain   func(key []byte, value V)
+	entries []tableEntry[V]
+	buckets []bucket
+	keys    []byte
+	// Records wait in batch, so that the memory for many of them is fetched at once.
+	batch   [batchSize]tableEntry[V]
+	waiting int
+	seed    maphash.Seed
+	salt    [2]uint64
 
 	added, addedBytes int64
 }
 
 // NewTable returns a table that hands its records to drain, in no order, when it is full or flushed.
 func NewTable[V any](memory []byte, fold func(a, b V) V, drain func(key []byte, value V)) *Table[V] {
-	keys := min(len(memory)/4, MaxBufferSize) &^ 7
-	t := &Table[V]{
-		fold: fold, drain: drain, keys: memory[:0:keys], space: view[slot[V]](memory[keys:]),
-		seed: maphash.MakeSeed(), salt: [2]uint64{rand.Uint64(), rand.Uint64()},
+	keys := min(len(memory)/4, MaxBufferSize) &^ (cacheLine - 1)
+	t := &Table[V]{fold: fold, drain: drain, keys: memory[:0:keys], seed: maphash.MakeSeed(), salt: [2]uint64{rand.Uint64(), rand.Uint64()}}
+	const bucketBytes = int(unsafe.Sizeof(bucket{}))
+	buckets := min((len(memory)-keys)/(bucketBytes+maxLoad*int(unsafe.Sizeof(tableEntry[V]{}))), math.MaxInt32/maxLoad)
+	if buckets == 0 {
+		t.buckets, t.entries = make([]bucket, 1), make([]tableEntry[V], 0, maxLoad)
+		return t
 	}
-	if len(t.space) < 4 {
-		t.space = make([]slot[V], 4)
-	}
-	t.slots = t.space[:min(firstSlots, 1<<(bits.Len(uint(len(t.space)))-1))]
-	clear(t.slots)
+	t.buckets = view[bucket](memory[keys:])[:min(firstBuckets, buckets):buckets]
+	t.entries = view[tableEntry[V]](memory[keys+buckets*bucketBytes:])[: 0 : buckets*maxLoad]
+	clear(t.buckets)
 	return t
 }
 
 // Add folds value into what the table holds for key.
 func (t *Table[V]) Add(key []byte, value V) {
-	n := uint(len(key))
 	t.added++
-	t.addedBytes += int64(n)
-	if n > inlineKey {
+	t.addedBytes += int64(len(key))
+	var low, high uint64
+	switch {
+	case canOverread(key) && len(key) <= inlineKey:
+		low, high = overread(key)
+	case len(key) <= inlineKey:
+		low, high = copy16(key)
+	default:
 		t.addLong(key, value)
 		return
 	}
-	low, high := Load16(key)
-	high |= uint64(n+1) << 56
-	hash := t.hash(low, high)
-	size, slots := unsafe.Sizeof(slot[V]{}), t.slots
-	mask := uint64(len(slots) - 1)
-	home := address(slots) + uintptr(hash&mask)*size
-	prefetch(home, home+size+15)
-
-	oldest := &t.queue[t.next%queueSize]
-	t.next++
-	if s := &slots[oldest.hash&mask]; (s.low^oldest.low)|(s.high^oldest.high) == 0 && s.high != 0 {
-		s.value = t.fold(s.value, oldest.value)
-	} else {
-		t.insert(oldest)
+	record := &t.batch[t.waiting]
+	record.low, record.high, record.value = low, high|uint64(len(key)+1)<<56, value
+	if t.waiting++; t.waiting == batchSize {
+		t.addBatch()
 	}
-	oldest.low, oldest.high, oldest.value, oldest.hash = low, high, value, hash
+}
+
+// addBatch takes the records in steps. Within one, no record waits for another's load.
+func (t *Table[V]) addBatch() {
+	var hashes [batchSize]uint64
+	var guesses [batchSize]uint32
+	var addresses [2 * batchSize]uintptr
+	batch, buckets := t.batch[:t.waiting], t.buckets
+	t.waiting = 0
+	for i := range batch {
+		hashes[i] = t.hash(batch[i].low, batch[i].high)
+		addresses[i] = t.homeAddress(hashes[i])
+	}
+	prefetchAll(addresses[:len(batch)])
+	size := unsafe.Sizeof(batch[0])
+	for i, hash := range hashes[:len(batch)] {
+		b := &buckets[t.home(hash)]
+		guesses[i] = b.entries[bits.TrailingZeros64(b.matches(hash)|1<<(8*bucketSize-1))/8]
+		entry := address(t.entries) + uintptr(guesses[i])*size
+		addresses[2*i], addresses[2*i+1] = entry, entry+size-1
+	}
+	prefetchAll(addresses[:2*len(batch)])
+	for i := range batch {
+		record := &batch[i]
+		if guess := int(guesses[i]); guess < len(t.entries) {
+			if e := &t.entries[guess]; (e.low^record.low)|(e.high^record.high) == 0 {
+				e.value = t.fold(e.value, record.value)
+				continue
+			}
+		}
+		t.addShort(*record, hashes[i])
+	}
 }
 
 func (t *Table[V]) hash(low, high uint64) uint64 {
 	upper, lower := bits.Mul64(low^t.salt[0], high^t.salt[1])
-	return (upper ^ lower) * 0x9e3779b97f4a7c15 >> 24
+	upper, lower = bits.Mul64(upper^lower, 0x9e3779b97f4a7c15)
+	return upper ^ lower
 }
 
-func (t *Table[V]) insert(record *queued[V]) {
-	for at := record.hash; record.high != 0; at++ {
-		s := &t.slots[at&uint64(len(t.slots)-1)]
-		if (s.low^record.low)|(s.high^record.high) == 0 {
-			s.value = t.fold(s.value, record.value)
-			return
+// home returns the first bucket to try for a hash.
+func (t *Table[V]) home(hash uint64) int { return int(hash >> 32 * uint64(len(t.buckets)) >> 32) }
+
+func (t *Table[V]) homeAddress(hash uint64) uintptr {
+	return address(t.buckets) + uintptr(t.home(hash))*unsafe.Sizeof(bucket{})
+}
+
+// matches has the top bit set in the byte of each tag that is the hash's, and perhaps in later bytes.
+func (b *bucket) matches(hash uint64) uint64 {
+	const lowBits = 0x010101010101
+	differences := b.tags ^ hash&0xff*lowBits
+	return (differences - lowBits) &^ differences & (lowBits << 7)
+}
+
+func (b *bucket) used() int { return int(b.tags >> 56) }
+
+// find returns the entry with that hash for which same is true, or nil.
+func (t *Table[V]) find(hash uint64, same func(*tableEntry[V]) bool) *tableEntry[V] {
+	for at := t.home(hash); ; at = t.after(at) {
+		b := &t.buckets[at]
+		for matches := b.matches(hash); matches != 0; matches &= matches - 1 {
+			if i := bits.TrailingZeros64(matches) / 8; i < b.used() && same(&t.entries[b.entries[i]]) {
+				return &t.entries[b.entries[i]]
+			}
 		}
-		if s.high == 0 {
-			t.fill(s, record.slot)
-			return
+		if b.used() < bucketSize {
+			return nil
 		}
+	}
+}
+
+func (t *Table[V]) after(at int) int {
+	if at++; at == len(t.buckets) {
+		return 0
+	}
+	return at
+}
+
+func (t *Table[V]) addShort(record tableEntry[V], hash uint64) {
+	if e := t.find(hash, func(e *tableEntry[V]) bool { return e.low == record.low && e.high == record.high }); e != nil {
+		e.value = t.fold(e.value, record.value)
+	} else {
+		t.insert(record, hash)
 	}
 }
 
@@ -114,91 +177,87 @@ func (t *Table[V]) addLong(key []byte, value V) {
 		t.drain(key, value)
 		return
 	}
+	hash := maphash.Bytes(t.seed, key)
+	if e := t.find(hash, func(e *tableEntry[V]) bool {
+		return e.low == hash && e.high >= longKey && bytes.Equal(t.longKey(e), key)
+	}); e != nil {
+		e.value = t.fold(e.value, value)
+		return
+	}
 	if len(key) > cap(t.keys)-len(t.keys) {
 		t.empty()
 	}
-	hash := maphash.Bytes(t.seed, key)
-	for at := hash; ; at++ {
-		s := &t.slots[at&uint64(len(t.slots)-1)]
-		if s.low == hash && s.high >= longKey && bytes.Equal(t.longKey(s), key) {
-			s.value = t.fold(s.value, value)
-			return
-		}
-		if s.high == 0 {
-			place := longKey | uint64(len(key))<<32 | uint64(len(t.keys))
-			t.keys = append(t.keys, key...)
-			t.fill(s, slot[V]{hash, place, value})
-			return
-		}
-	}
+	place := longKey | uint64(len(key))<<32 | uint64(len(t.keys))
+	t.keys = append(t.keys, key...)
+	t.insert(tableEntry[V]{hash, place, value}, hash)
 }
 
-func (t *Table[V]) longKey(s *slot[V]) []byte {
-	return t.keys[uint32(s.high):][:s.high>>32&maxKey]
+func (t *Table[V]) longKey(e *tableEntry[V]) []byte {
+	return t.keys[uint32(e.high):][:e.high>>32&maxKey]
 }
 
-// fill puts a record in an empty slot, and makes room for the next.
-func (t *Table[V]) fill(s *slot[V], record slot[V]) {
-	*s = record
-	t.used++
-	size := len(t.slots)
-	if canGrow := 3*size <= len(t.space); canGrow && t.used > size/3 {
-		t.grow()
-	} else if t.used >= size/4*3 {
+// insert adds a new key, and makes room for the next.
+func (t *Table[V]) insert(record tableEntry[V], hash uint64) {
+	t.index(len(t.entries), hash)
+	if t.entries = append(t.entries, record); len(t.entries) == cap(t.entries) {
 		t.empty()
+	} else if len(t.entries) == maxLoad*len(t.buckets) {
+		t.grow()
 	}
+}
+
+func (t *Table[V]) index(entry int, hash uint64) {
+	at := t.home(hash)
+	for t.buckets[at].used() == bucketSize {
+		at = t.after(at)
+	}
+	b := &t.buckets[at]
+	b.entries[b.used()] = uint32(entry)
+	b.tags += 1<<56 | hash&0xff<<(8*b.used())
 }
 
 func (t *Table[V]) grow() {
-	old, size := t.slots, 2*len(t.slots)
-	if t.slots = t.space[:size]; unsafe.SliceData(old) == unsafe.SliceData(t.space) {
-		t.slots = t.space[len(t.space)-size:]
-	}
-	clear(t.slots)
-	mask := uint64(size - 1)
-	for i := range old {
-		s := &old[i]
-		if s.high == 0 {
-			continue
+	t.buckets = t.buckets[:min(2*len(t.buckets), cap(t.buckets))]
+	clear(t.buckets)
+	var hashes [batchSize]uint64
+	var addresses [batchSize]uintptr
+	for first := 0; first < len(t.entries); first += batchSize {
+		batch := t.entries[first:min(first+batchSize, len(t.entries))]
+		for i := range batch {
+			if hashes[i] = batch[i].low; batch[i].high < longKey {
+				hashes[i] = t.hash(batch[i].low, batch[i].high)
+			}
+			addresses[i] = t.homeAddress(hashes[i])
 		}
-		at := s.low
-		if s.high < longKey {
-			at = t.hash(s.low, s.high)
+		prefetchAll(addresses[:len(batch)])
+		for i := range batch {
+			t.index(first+i, hashes[i])
 		}
-		for t.slots[at&mask].high != 0 {
-			at++
-		}
-		t.slots[at&mask] = *s
 	}
 }
 
 func (t *Table[V]) empty() {
 	key := make([]byte, 16)
-	for i := range t.slots {
-		switch s := &t.slots[i]; {
-		case s.high >= longKey:
-			t.drain(t.longKey(s), s.value)
-		case s.high != 0:
-			binary.LittleEndian.PutUint64(key, s.low)
-			binary.LittleEndian.PutUint64(key[8:], s.high)
-			t.drain(key[:s.high>>56-1], s.value)
+	for i := range t.entries {
+		if e := &t.entries[i]; e.high >= longKey {
+			t.drain(t.longKey(e), e.value)
+		} else {
+			binary.LittleEndian.PutUint64(key, e.low)
+			binary.LittleEndian.PutUint64(key[8:], e.high)
+			t.drain(key[:e.high>>56-1], e.value)
 		}
 	}
-	clear(t.slots)
-	t.used, t.keys = 0, t.keys[:0]
+	clear(t.buckets)
+	t.entries, t.keys = t.entries[:0], t.keys[:0]
 }
 
 // Added returns how many records the table has been given, and their size in memory.
 func (t *Table[V]) Added() (records, bytes int64) {
-	return t.added, t.addedBytes + t.added*int64(unsafe.Sizeof(t.queue[0].value))
+	return t.added, t.addedBytes + t.added*int64(unsafe.Sizeof(t.batch[0].value))
 }
 
 // Flush drains every record.
 func (t *Table[V]) Flush() {
-	for range queueSize {
-		t.insert(&t.queue[t.next%queueSize])
-		t.next++
-	}
-	clear(t.queue[:])
+	t.addBatch()
 	t.empty()
 }

@@ -23,7 +23,7 @@ import (
 type Program interface {
 	Format() Format
 	Map(m *Map) error
-	Reduce(a *Attempt, in records.Stream, out *Output) error
+	Reduce(a *Attempt, in *records.Merger, out *Output) error
 }
 
 // Format describes a program's files.

@@ -53,7 +53,7 @@ func (a *Attempt) mergeable(sources []records.Source) int {
 		if source.Data == nil {
 			files--
 		}
-		if source.Data == nil || a.Config.CompressMapOutput {
+		if source.Data == nil || source.Unpacks() {
 			memory -= source.Window
 		}
 		if i >= 2 && (files < 0 || memory < 0) {

@@ -93,6 +93,24 @@ func Words(zipf bool) LineMaker {
 	}
 }
 
+// Tokens makes lines of twelve words of one length, drawn evenly from that many.
+func Tokens(distinct int64, length int) LineMaker {
+	var source rand.PCG
+	spelling := rand.New(&source)
+	return func(line []byte, random *rand.Rand, _ int) []byte {
+		for range 12 {
+			source.Seed(uint64(random.Int64N(distinct)), 1)
+			line = append(appendRandom(line, spelling, length), ' ')
+		}
+		return line[:len(line)-1]
+	}
+}
+
+// FewLines makes a thousand different lines of 19 bytes, in no order.
+func FewLines(line []byte, random *rand.Rand, _ int) []byte {
+	return fmt.Appendf(line, "sensor-%04d-offline", random.IntN(1000))
+}
+
 // Digest identifies the content of files, joined. Unless ordered, it ignores the order of their lines.
 func Digest(t testing.TB, ordered bool, paths ...string) string {
 	var size, lineSum uint64

@@ -72,8 +72,8 @@ func (b *bench) heddle(args ...string) contender {
 }
 
 func (b *bench) user(job, input string) contender {
-	b.Env = append(b.Env, "JOB="+job)
-	return b.job("user's "+job, testcluster.Build(b.t, "heddle/test/bench/mapreduce/userjob"), "--input", input, "--env", "JOB="+job)
+	program := testcluster.Build(b.t, "heddle/test/bench/mapreduce/userjob")
+	return b.job("user's "+job, "env", "JOB="+job, program, "--input", input, "--env", "JOB="+job)
 }
 
 func (b *bench) shell(name, script string) contender {
@@ -143,11 +143,21 @@ func TestSort(t *testing.T) {
 }
 
 func TestWordCount(t *testing.T) {
-	for _, name := range []string{"zipf", "uniform"} {
-		t.Run(name, func(t *testing.T) {
+	for _, shape := range []struct {
+		name string
+		size int
+		line corpus.LineMaker
+	}{
+		{"zipf", 500 * corpus.Megabyte, corpus.Words(true)},
+		{"uniform", 500 * corpus.Megabyte, corpus.Words(false)},
+		{"few", 500 * corpus.Megabyte, corpus.Tokens(1000, 6)},
+		{"long", 500 * corpus.Megabyte, corpus.Tokens(1_000_000, 40)},
+		{"distinct", 100 * corpus.Megabyte, corpus.Tokens(1<<60, 12)},
+	} {
+		t.Run(shape.name, func(t *testing.T) {
 			b := newBench(t)
-			corpus.Generate(t, b.Path("in"), 500*corpus.Megabyte, corpus.Words(name == "zipf"))
-			b.race(false, b.heddle("wordcount", "--input", "in"), b.duckDB(countQuery, "in"), b.user("count", "in"))
+			corpus.Generate(t, b.Path("in"), shape.size, shape.line)
+			b.race(false, b.heddle("wordcount", "--input", "in"), b.duckDB(countQuery, "in"), b.user("count", "in"), b.user("unicode", "in"))
 		})
 	}
 }
@@ -163,12 +173,14 @@ func TestShapes(t *testing.T) {
 		{"prefix", 500 * corpus.Megabyte, corpus.CommonPrefix},
 		{"sorted", 500 * corpus.Megabyte, corpus.SortedLines},
 		{"hot", 500 * corpus.Megabyte, corpus.HotKey},
+		{"text", 500 * corpus.Megabyte, corpus.Words(true)},
+		{"few", 200 * corpus.Megabyte, corpus.FewLines},
 		{"small", corpus.Megabyte, corpus.RandomLines(100)},
 	} {
 		t.Run(shape.name, func(t *testing.T) {
 			b := newBench(t)
 			corpus.Generate(t, b.Path("in"), shape.size, shape.line)
-			b.race(true, b.heddle("sort", "--input", "in"), b.duckDB(sortQuery, "in"), b.gnuSort("in"))
+			b.race(true, b.heddle("sort", "--input", "in"), b.duckDB(sortQuery, "in"), b.gnuSort("in"), b.user("sort", "in"))
 		})
 	}
 }

@@ -1,4 +1,5 @@
-// Command userjob is word count and sort as a user would first write them: with strings and the standard library.
+// Command userjob is word count and sort as a user would first write them: with strings.
+// JOB chooses sort, count, or unicode, which is count with the standard library's splitting.
 package main
 
 import (
@@ -12,7 +13,7 @@ var count = &mapreduce.Job[string, int]{
 	Name: "count",
 	Map: func(in *mapreduce.Input, emit func(string, int)) error {
 		for line := range in.Lines() {
-			for word := range strings.FieldsSeq(string(line)) {
+			for word := range mapreduce.Fields(string(line)) {
 				emit(word, 1)
 			}
 		}
@@ -41,9 +42,21 @@ var sort = &mapreduce.Job[string, struct{}]{
 	},
 }
 
+func mapUnicode(in *mapreduce.Input, emit func(string, int)) error {
+	for line := range in.Lines() {
+		for word := range strings.FieldsSeq(string(line)) {
+			emit(word, 1)
+		}
+	}
+	return nil
+}
+
 func main() {
-	if os.Getenv("JOB") == "sort" {
+	switch os.Getenv("JOB") {
+	case "sort":
 		mapreduce.Main(sort)
+	case "unicode":
+		count.Map = mapUnicode
 	}
 	mapreduce.Main(count)
 }
