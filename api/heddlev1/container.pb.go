@@ -944,7 +944,8 @@ type ShippedFile_Digest struct {
 }
 
 type ShippedFile_Url struct {
-	// A file://, hdfs:// or s3:// URL that the node reads with the user's rights.
+	// A file://, hdfs:// or s3:// URL that the node reads with the user's rights. It may be a
+	// directory. With a name such as lib/*, what it holds appears at the top of the container's directory.
 	Url string `protobuf:"bytes,3,opt,name=url,proto3,oneof"`
 }
 

@@ -193,8 +193,10 @@ type AllocateRequest struct {
 	BlacklistAdd    []string  `protobuf:"bytes,4,rep,name=blacklist_add,json=blacklistAdd,proto3" json:"blacklist_add,omitempty"`
 	BlacklistRemove []string  `protobuf:"bytes,5,rep,name=blacklist_remove,json=blacklistRemove,proto3" json:"blacklist_remove,omitempty"`
 	Progress        *Progress `protobuf:"bytes,6,opt,name=progress,proto3" json:"progress,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Replaces the one that was registered, unless it is empty.
+	TrackingUrl   string `protobuf:"bytes,20,opt,name=tracking_url,json=trackingUrl,proto3" json:"tracking_url,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AllocateRequest) Reset() {
@@ -267,6 +269,13 @@ func (x *AllocateRequest) GetProgress() *Progress {
 		return x.Progress
 	}
 	return nil
+}
+
+func (x *AllocateRequest) GetTrackingUrl() string {
+	if x != nil {
+		return x.TrackingUrl
+	}
+	return ""
 }
 
 // To an ApplicationMaster, as soon as there is news, and in answer to requests.
@@ -479,14 +488,15 @@ const file_heddle_v1_master_proto_rawDesc = "" +
 	"\x05queue\x18\x03 \x01(\tR\x05queue\x12B\n" +
 	"\x12maximum_allocation\x18\x04 \x01(\v2\x13.heddle.v1.ResourceR\x11maximumAllocation\x12.\n" +
 	"\tinherited\x18\x05 \x03(\v2\x10.heddle.v1.GrantR\tinherited\x12\x14\n" +
-	"\x05epoch\x18\x06 \x01(\x03R\x05epoch\"\xe4\x01\n" +
+	"\x05epoch\x18\x06 \x01(\x03R\x05epoch\"\x87\x02\n" +
 	"\x0fAllocateRequest\x12\x10\n" +
 	"\x03ack\x18\x01 \x01(\x03R\x03ack\x12\"\n" +
 	"\x04asks\x18\x02 \x03(\v2\x0e.heddle.v1.AskR\x04asks\x12\x1a\n" +
 	"\breleases\x18\x03 \x03(\tR\breleases\x12#\n" +
 	"\rblacklist_add\x18\x04 \x03(\tR\fblacklistAdd\x12)\n" +
 	"\x10blacklist_remove\x18\x05 \x03(\tR\x0fblacklistRemove\x12/\n" +
-	"\bprogress\x18\x06 \x01(\v2\x13.heddle.v1.ProgressR\bprogress\"\xf2\x02\n" +
+	"\bprogress\x18\x06 \x01(\v2\x13.heddle.v1.ProgressR\bprogress\x12!\n" +
+	"\ftracking_url\x18\x14 \x01(\tR\vtrackingUrl\"\xf2\x02\n" +
 	"\x10AllocateResponse\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12(\n" +
 	"\x06grants\x18\x02 \x03(\v2\x10.heddle.v1.GrantR\x06grants\x12%\n" +

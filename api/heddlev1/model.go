@@ -15,6 +15,9 @@ const (
 	ExitInvalid        = -1000 // it never started
 )
 
+// Released is the diagnostics of a container that its ApplicationMaster gave back to the ResourceManager.
+const Released = "Released by its ApplicationMaster"
+
 // Variables in every container's environment.
 const (
 	EnvContainerID = "CONTAINER_ID"

@@ -13,6 +13,7 @@ type Identity struct {
 	Admin    bool
 	ReadOnly bool
 	// TokenID names the user's token, so that what is derived from it ends with it.
+	// For the containers of an application, which act as its submitter, it is the application's ID.
 	TokenID string
 	// Attempt is set for an ApplicationMaster. User is then its submitter.
 	Attempt ids.Attempt
@@ -22,6 +23,12 @@ type Identity struct {
 
 // IsUser reports whether the caller holds a user's token.
 func (i Identity) IsUser() bool { return i.TokenID != "" }
+
+// IsApp reports whether the caller holds an application's token for client calls.
+func (i Identity) IsApp() bool {
+	_, err := ids.ParseApp(i.TokenID)
+	return err == nil
+}
 
 // IsMaster reports whether the caller is an ApplicationMaster.
 func (i Identity) IsMaster() bool { return i.Attempt.Number != 0 }

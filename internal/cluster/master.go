@@ -107,6 +107,8 @@ func (c *Cluster) Allocate(id ids.Attempt, req *heddlev1.AllocateRequest, resend
 		return fmt.Errorf("%d asks in one call are over the limit of %d", len(req.Asks), maxAsksPerCall)
 	case len(req.Releases)+len(req.BlacklistAdd)+len(req.BlacklistRemove) > maxListPerCall:
 		return fmt.Errorf("one call may release or blacklist at most %d things", maxListPerCall)
+	case len(req.TrackingUrl) > maxNameBytes:
+		return fmt.Errorf("a tracking URL may have %d bytes", maxNameBytes)
 	case req.Ack > a.acked+int64(len(a.news)):
 		return refuse(ErrNotRegistered, "%s acknowledges news %d, which it was not sent", id, req.Ack)
 	}
@@ -127,6 +129,10 @@ func (c *Cluster) Allocate(id ids.Attempt, req *heddlev1.AllocateRequest, resend
 		return nil
 	}
 	c.setProgress(a, req.Progress)
+	if url := req.TrackingUrl; url != "" && url != a.info.TrackingUrl {
+		a.attempt().TrackingUrl, a.info.TrackingUrl = url, url
+		c.mark(a, unsaved)
+	}
 	if len(req.BlacklistAdd)+len(req.BlacklistRemove) > 0 {
 		c.sched.Blacklist(c.now, a.sched, req.BlacklistAdd, req.BlacklistRemove)
 	}
@@ -180,7 +186,7 @@ func countDown(counts map[string]int32, key string) {
 }
 
 func (c *Cluster) release(a *app, name string) {
-	exit := &heddlev1.Exit{ContainerId: name, Code: heddlev1.ExitKilledByMaster, Diagnostics: "Released by its ApplicationMaster"}
+	exit := &heddlev1.Exit{ContainerId: name, Code: heddlev1.ExitKilledByMaster, Diagnostics: heddlev1.Released}
 	if k := a.containers[name]; k != nil {
 		if !k.id.IsMaster() {
 			c.stop(k, exit.Code, exit.Diagnostics)

@@ -40,6 +40,14 @@ func (c *Cluster) takeID() {
 	delete(c.issued, c.lastSeq-maxIssued)
 }
 
+// Submitter returns who submitted an application, and whether it is still live.
+func (c *Cluster) Submitter(id ids.App) (_ User, live bool) {
+	if a := c.apps[id]; a != nil && !a.info.Ended() {
+		return User{Name: a.info.User, Groups: a.record.Groups}, true
+	}
+	return User{}, false
+}
+
 // Submit admits an application, or refuses it and changes nothing.
 // A repeated submission returns the first.
 func (c *Cluster) Submit(by User, req *heddlev1.SubmitRequest) (*heddlev1.App, error) {

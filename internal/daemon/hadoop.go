@@ -9,6 +9,7 @@ import (
 	"heddle/internal/hadoop/site"
 	"heddle/internal/rm"
 	"heddle/internal/store"
+	"heddle/internal/web"
 )
 
 // defaultHadoopPort is where YARN's clients expect a ResourceManager.
@@ -51,16 +52,19 @@ func (d *RM) listenHadoop() (err error) {
 }
 
 // attachHadoop hooks the gateway into server, and returns what serves it.
-func (d *RM) attachHadoop(ctx context.Context, server *rm.Server) (serve func(), err error) {
+func (d *RM) attachHadoop(ctx context.Context, server *rm.Server, pages *web.Server) (serve func(), err error) {
 	if !d.config.Hadoop {
 		return func() {}, nil
 	}
-	issuer, err := hadoop.NewIssuer(hadoop.Config{Self: d.hadoopAddress(d.self), Site: d.hadoop.site, Peers: func() (addresses []hadoop.Address) {
+	peers := func() (addresses []hadoop.Address) {
 		for _, peer := range server.Peers() {
 			addresses = append(addresses, d.hadoopAddress(peer))
 		}
 		return addresses
-	}}, server.Authority())
+	}
+	issuer, err := hadoop.NewIssuer(hadoop.Config{
+		Self: d.hadoopAddress(d.self), Peers: peers, Site: d.hadoop.site, MaxAttempts: d.config.MaxAttempts, QueueFile: d.config.queueFile,
+	}, server.Authority())
 	if err != nil {
 		return nil, fmt.Errorf("hadoop_conf_dir %s: %w", d.config.HadoopConfDir, err)
 	}
@@ -69,6 +73,7 @@ func (d *RM) attachHadoop(ctx context.Context, server *rm.Server) (serve func(),
 	}
 	server.Hooks.Hadoop = issuer
 	gateway, listener := hadoop.NewGateway(issuer, server, d.log.Named("hadoop")), d.hadoop.listener
+	gateway.RouteLogs(pages.Handle)
 	return func() { gateway.Serve(ctx, listener) }, nil
 }
 

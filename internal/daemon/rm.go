@@ -184,7 +184,7 @@ func (d *RM) lead(ctx context.Context, state store.Store) (err error) {
 		}
 	})
 
-	serveHadoop, err := d.attachHadoop(ctx, server)
+	serveHadoop, err := d.attachHadoop(ctx, server, site)
 	if err != nil {
 		return err
 	}

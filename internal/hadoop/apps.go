@@ -3,6 +3,7 @@ package hadoop
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -33,13 +34,13 @@ func (g *Gateway) submit(ctx context.Context, request *pb.SubmitRequest) (*pb.Em
 }
 
 func (g *Gateway) appSpec(s *pb.Submission, user string) (spec *heddlev1.AppSpec, err error) {
-	if s.GetReservation() != nil {
-		return nil, unsupported("YARN's reservation system")
+	if feature := missingFeature(s); feature != "" {
+		return nil, unsupported(feature)
 	}
 	spec = &heddlev1.AppSpec{
 		Name: s.GetName(), Type: s.GetType(), Tags: s.GetTags(), Label: strings.TrimSpace(s.GetLabel()), Hadoop: true,
 		MasterSize: sizeOf(s.GetMasterSize()), Unmanaged: s.GetUnmanaged(), KeepContainers: s.GetKeepContainers(),
-		MaxAttempts: max(0, s.GetMaxAttempts()), FailureWindowMs: max(0, s.GetFailureWindowMs()),
+		MaxAttempts: cmp.Or(max(0, s.GetMaxAttempts()), g.maxAttempts), FailureWindowMs: max(0, s.GetFailureWindowMs()),
 	}
 	// Clients send "default" when their user chose nothing, and queue mappings then apply.
 	if s.GetQueue() != "default" {
@@ -59,11 +60,30 @@ func (g *Gateway) appSpec(s *pb.Submission, user string) (spec *heddlev1.AppSpec
 	if spec.Unmanaged {
 		return spec, nil
 	}
-	if spec.Master, err = launchSpec(s.GetMaster(), user, g.NodeConf()); err != nil {
+	if spec.Master, err = launchSpec(s.GetMaster(), user, nil, g.NodeConf()); err != nil {
 		return nil, err
 	}
 	spec.Master.Env = with(spec.Master.Env, "APP_SUBMIT_TIME_ENV", strconv.FormatInt(time.Now().UnixMilli(), 10))
+	if spec.MaxAttempts > g.maxAttempts {
+		spec.Master.Env[javaOptions] = fmt.Sprintf("%s -D%s=%d", cmp.Or(spec.Master.Env[javaOptions], "$"+javaOptions), attemptsProperty, spec.MaxAttempts)
+	}
 	return spec, nil
+}
+
+// missingFeature names what a submission needs and Heddle lacks.
+func missingFeature(s *pb.Submission) string {
+	strict := slices.ContainsFunc(s.GetMasterAsks(), func(ask *pb.ResourceRequest) bool { return !ask.GetRelaxLocality() })
+	switch logs := s.GetLogs(); {
+	case s.GetReservation() != nil:
+		return "YARN's reservation system"
+	case len(s.GetSchedulingProperties()) > 0:
+		return "an application's own scheduling properties"
+	case strict && !s.GetUnmanaged():
+		return "binding an ApplicationMaster to hosts or racks: give those nodes a label"
+	case cmp.Or(logs.GetInclude(), ".*") != ".*" || logs.GetExclude() != "" || logs.GetPolicy() != "":
+		return "choosing which logs to aggregate: it keeps them all"
+	}
+	return ""
 }
 
 func (g *Gateway) app(ctx context.Context, id ids.App) (*heddlev1.App, error) {
@@ -153,7 +173,7 @@ func (g *Gateway) listContainers(ctx context.Context, request *pb.AttemptRequest
 	all, err := g.manager.ListContainers(ctx, &heddlev1.ListContainersRequest{AppId: id.App.String()})
 	list := &pb.ContainerList{}
 	for _, container := range all.GetContainers() {
-		if report := g.containerReport(container); containerOf(report.Container).Attempt == id {
+		if report := g.containerWithLogs(ctx, container); containerOf(report.Container).Attempt == id {
 			list.Reports = append(list.Reports, report)
 		}
 	}
@@ -169,7 +189,7 @@ func (g *Gateway) getContainer(ctx context.Context, request *pb.ContainerRequest
 	name := id.String()
 	for _, container := range all.Containers {
 		if container.Id == name {
-			return &pb.ContainerResponse{Report: g.containerReport(container)}, nil
+			return &pb.ContainerResponse{Report: g.containerWithLogs(ctx, container)}, nil
 		}
 	}
 	return nil, containerNotFound.Errorf("%s does not exist, or ended long ago", id)

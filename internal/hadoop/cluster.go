@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/auth"
 	pb "heddle/internal/hadoop/hadooppb"
+	"heddle/internal/queues"
 )
 
 func (g *Gateway) listNodes(ctx context.Context, request *pb.ListNodesRequest) (*pb.NodeList, error) {
@@ -36,10 +38,15 @@ func (g *Gateway) getQueue(ctx context.Context, request *pb.QueueRequest) (*pb.Q
 	if err != nil {
 		return nil, err
 	}
+	totals, err := g.manager.GetStatus(ctx, &heddlev1.Empty{})
+	if err != nil {
+		return nil, err
+	}
 	reports := map[string]*pb.QueueReport{}
 	var namesakes []*pb.QueueReport
 	for _, queue := range all.Queues {
 		report := queueReport(queue)
+		report.Statistics = queueStatistics(queue, totals.AppsByQueue[queue.Path])
 		reports[queue.Path] = report
 		if parent := reports[queue.Parent]; parent != nil && request.GetWithChildren() {
 			parent.Children = append(parent.Children, report)
@@ -81,4 +88,39 @@ func queueReport(queue *heddlev1.Queue) *pb.QueueReport {
 		Weight: new(float32(cmp.Or(queue.Weight, -1))), MaxParallelApps: new(cmp.Or(queue.MaxParallelApps, math.MaxInt32)),
 		Labels: queue.Labels, DefaultLabel: &queue.DefaultLabel, PreemptionDisabled: new(!queue.Preemptable),
 	}
+}
+
+// queueStatistics counts as available what is left of the guarantee, so that the figures of siblings add up.
+func queueStatistics(queue *heddlev1.Queue, apps *heddlev1.AppCounts) *pb.QueueStatistics {
+	count := func(n int32) *int64 { return new(int64(n)) }
+	asking := slices.DeleteFunc(slices.Clone(queue.Users), func(user *heddlev1.QueueUser) bool { return !user.Asking })
+	return &pb.QueueStatistics{
+		AppsSubmitted: count(apps.GetSubmitted()), AppsRunning: count(apps.GetRunning()), AppsPending: count(apps.GetPending()),
+		AppsCompleted: count(apps.GetCompleted()), AppsKilled: count(apps.GetStateKilled()), AppsFailed: count(apps.GetStateFailed()),
+		ActiveUsers:   new(int64(len(asking))),
+		UsedMemoryMib: new(queue.Used.GetMemoryMib()), PendingMemoryMib: new(queue.Pending.GetMemoryMib()), ReservedMemoryMib: new(queue.Reserved.GetMemoryMib()),
+		UsedVcores: new(queue.Used.GetVcores()), PendingVcores: new(queue.Pending.GetVcores()), ReservedVcores: new(queue.Reserved.GetVcores()),
+		AvailableMemoryMib: new(max(0, queue.Guarantee.GetMemoryMib()-queue.Used.GetMemoryMib())),
+		AvailableVcores:    new(max(0, queue.Guarantee.GetVcores()-queue.Used.GetVcores())),
+		ContainersRunning:  count(queue.ContainersRunning), ContainersPending: count(queue.ContainersPending), ContainersReserved: count(queue.ContainersReserved),
+	}
+}
+
+func (g *Gateway) queueRights(ctx context.Context, _ *pb.Empty) (*pb.QueueRightsList, error) {
+	all, err := g.manager.ListQueues(ctx, &heddlev1.Empty{})
+	caller := auth.Caller(ctx)
+	listed := func(text string) bool {
+		acl, _ := queues.ParseACL(text) // the scheduler wrote it
+		return caller.MayWrite() && (caller.Admin || acl.Allows(caller.User, caller.Groups))
+	}
+	return &pb.QueueRightsList{Queues: each(all.GetQueues(), func(queue *heddlev1.Queue) *pb.QueueRightsList_Queue {
+		entry := &pb.QueueRightsList_Queue{Name: new(leafName(queue.Path))}
+		if listed(queue.SubmitAcl) || listed(queue.AdminAcl) {
+			entry.Rights = append(entry.Rights, pb.QueueRightsList_SUBMIT)
+		}
+		if listed(queue.AdminAcl) {
+			entry.Rights = append(entry.Rights, pb.QueueRightsList_ADMINISTER)
+		}
+		return entry
+	})}, err
 }

@@ -85,6 +85,14 @@ func containerState(state heddlev1.Container_State) *pb.ContainerState {
 	return pb.ContainerState_CONTAINER_RUNNING.Enum()
 }
 
+// exitCode tells a container that was released from one that was stopped on its node, as YARN does.
+func exitCode(c *heddlev1.Container) *int32 {
+	if c.ExitCode == heddlev1.ExitKilledByMaster && c.Diagnostics == heddlev1.Released {
+		return new(int32(heddlev1.ExitAborted))
+	}
+	return &c.ExitCode
+}
+
 // each converts every item of a list.
 func each[From, To any](items []From, convert func(From) To) []To {
 	converted := make([]To, len(items))

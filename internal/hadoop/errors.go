@@ -19,6 +19,8 @@ const (
 	containerNotFound ipc.Class = "org.apache.hadoop.yarn.exceptions.ContainerNotFoundException"
 	notRegistered     ipc.Class = "org.apache.hadoop.yarn.exceptions.ApplicationMasterNotRegisteredException"
 	invalidAsk        ipc.Class = "org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException"
+	featureOff        ipc.Class = "org.apache.hadoop.yarn.exceptions.YARNFeatureNotEnabledException"
+	noSuchService     ipc.Class = "org.apache.hadoop.yarn.exceptions.InvalidAuxServiceException"
 	// standby makes a client try again, at the next ResourceManager if there are several.
 	standby ipc.Class = "org.apache.hadoop.ipc.StandbyException"
 	// nodeNotReady makes a client try the same node again.
@@ -34,7 +36,8 @@ var (
 		codes.Unavailable: standby, codes.NotFound: attemptNotFound, codes.Unauthenticated: attemptNotFound,
 		codes.FailedPrecondition: notRegistered, codes.InvalidArgument: invalidAsk,
 	}
-	nodeErrors = errorClasses{codes.Unavailable: nodeNotReady}
+	nodeErrors    = errorClasses{codes.Unavailable: nodeNotReady, codes.Unimplemented: noSuchService}
+	historyErrors = errorClasses{codes.Unauthenticated: ipc.InvalidToken, codes.PermissionDenied: ipc.AccessDenied}
 )
 
 func (classes errorClasses) explain(err error) *ipc.Exception {

@@ -1,5 +1,5 @@
 // Package hadoop lets unmodified Hadoop clients use a cluster. It translates
-// YARN's three protocols into calls on the ResourceManager and the nodes, and
+// YARN's protocols into calls on the ResourceManager and the nodes, and
 // decides nothing itself.
 package hadoop
 
@@ -16,9 +16,11 @@ import (
 
 // The Java interfaces that the gateway serves.
 const (
-	ClientProtocol = "org.apache.hadoop.yarn.api.ApplicationClientProtocolPB"
-	MasterProtocol = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB"
-	NodeProtocol   = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB"
+	ClientProtocol  = "org.apache.hadoop.yarn.api.ApplicationClientProtocolPB"
+	MasterProtocol  = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB"
+	NodeProtocol    = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB"
+	AdminProtocol   = "org.apache.hadoop.yarn.server.api.ResourceManagerAdministrationProtocolPB"
+	HistoryProtocol = "org.apache.hadoop.mapreduce.v2.api.HSClientProtocolPB"
 )
 
 // Manager is the ResourceManager. It takes the caller from the context, and its errors are gRPC statuses.
@@ -36,13 +38,15 @@ type Manager interface {
 	ListContainers(context.Context, *heddlev1.ListContainersRequest) (*heddlev1.ContainerList, error)
 	ListNodes(context.Context, *heddlev1.Empty) (*heddlev1.NodeList, error)
 	ListQueues(context.Context, *heddlev1.Empty) (*heddlev1.QueueList, error)
+	ApplyQueues(context.Context, *heddlev1.QueueFile) (*heddlev1.QueuePlan, error)
+	Logs(ctx context.Context, request *heddlev1.LogRequest, send func(*heddlev1.LogChunk) error) error
 
 	Register(context.Context, *heddlev1.RegisterRequest) (*heddlev1.RegisterResponse, error)
 	Poll(context.Context, *heddlev1.AllocateRequest) (*heddlev1.AllocateResponse, error)
 	Finish(context.Context, *heddlev1.FinishRequest) (*heddlev1.Empty, error)
 }
 
-// Gateway serves the client and ApplicationMaster protocols on one port.
+// Gateway serves clients, ApplicationMasters and operators on one port.
 type Gateway struct {
 	*Issuer
 	manager Manager
@@ -76,7 +80,21 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
 				"getClusterNodes":             ipc.Handle(g.listNodes),
 				"getClusterMetrics":           ipc.Handle(g.countNodes),
 				"getQueueInfo":                ipc.Handle(g.getQueue),
+				"getQueueUserAcls":            ipc.Handle(g.queueRights),
+				"getResourceTypeInfo":         ipc.Handle(g.listResourceTypes),
+				"getResourceProfiles":         ipc.Handle(noProfiles),
+				"getResourceProfile":          ipc.Handle(noProfiles),
+				"getClusterNodeLabels":        ipc.Handle(g.listLabels),
+				"getNodeToLabels":             ipc.Handle(g.labelsByNode),
+				"getLabelsToNodes":            ipc.Handle(g.nodesByLabel),
+				"getClusterNodeAttributes":    ipc.Handle(noAttributes),
+				"getAttributesToNodes":        ipc.Handle(noAttributes),
+				"getNodesToAttributes":        ipc.Handle(noAttributes),
 			}},
+			AdminProtocol: {AdmitPeer: admitOperator, Explain: clientErrors.explain, Methods: map[string]ipc.Method{
+				"refreshQueues": ipc.Handle(g.refreshQueues),
+			}},
+			HistoryProtocol: {Admit: g.admit(auth.UserToken), Explain: historyErrors.explain, Methods: (&history{manager: g.manager, log: g.log}).methods()},
 			MasterProtocol: {Admit: g.admit(auth.MasterToken), Explain: masterErrors.explain, Methods: map[string]ipc.Method{
 				"registerApplicationMaster": ipc.Handle(g.register),
 				"allocate":                  ipc.Handle(g.allocate),

@@ -5,15 +5,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"heddle/api/heddlev1"
 	"heddle/internal/hadoop/site"
-	"heddle/internal/hadoop/writable"
 	"heddle/internal/storage"
 )
 
@@ -64,38 +60,10 @@ func combineWith(ownDir string, conf map[string][]byte) (map[string][]byte, erro
 	}
 	own, err := site.ReadDir(ownDir)
 	if err == nil {
-		conf, err = site.Combine(own, conf)
+		conf, err = combine(own, conf)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot build on the Hadoop configuration in %s: %w", ownDir, err)
 	}
 	return conf, nil
-}
-
-// withLocalAddresses adds the gateways' IP addresses, as this host resolves them, to a token's
-// service. Hadoop looks a token up by the address that it dials, and waits silently if there is none.
-func withLocalAddresses(ctx context.Context, file []byte) ([]byte, error) {
-	credentials, err := writable.ParseCredentials(file)
-	if err != nil {
-		return nil, err
-	}
-	for _, entry := range credentials.Tokens {
-		services := strings.Split(entry.GetToken().GetService(), ",")
-		for _, service := range services {
-			host, port, err := net.SplitHostPort(service)
-			if err != nil {
-				return nil, err
-			}
-			addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-			if err != nil {
-				return nil, fmt.Errorf("cannot find the gateway's address: %w", err)
-			}
-			for _, address := range addresses {
-				services = append(services, address.Unmap().String()+":"+port)
-			}
-		}
-		slices.Sort(services)
-		entry.Token.Service = new(strings.Join(slices.Compact(services), ","))
-	}
-	return writable.FormatCredentials(credentials), nil
 }

@@ -1,10 +1,11 @@
 package hadoop
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 
 	"heddle/api/heddlev1"
@@ -14,9 +15,6 @@ import (
 	"heddle/internal/hadoop/writable"
 	"heddle/internal/ids"
 )
-
-// webURLKey tells nodes, in yarn-site.xml, where the leader's web UI is.
-const webURLKey = "yarn.resourcemanager.heddle.web-url"
 
 // Address says where one ResourceManager is.
 type Address struct {
@@ -32,12 +30,18 @@ type Config struct {
 	Peers func() []Address
 	// Site holds the operator's own Hadoop configuration files, by name.
 	Site map[string][]byte
+	// MaxAttempts is how many an application has unless it or Site says otherwise.
+	MaxAttempts int32
+	// QueueFile reads the ResourceManager's queue file afresh. It returns nil if there is none.
+	QueueFile func() (*heddlev1.QueueFile, error)
 }
 
 // Issuer makes the tokens and configuration files that clients and containers need.
 type Issuer struct {
 	config    Config
 	authority *auth.Authority
+	// maxAttempts is the default that the configuration tells masters.
+	maxAttempts int32
 
 	mu sync.Mutex
 	// conf was made for managers.
@@ -49,9 +53,16 @@ type Issuer struct {
 func NewIssuer(config Config, authority *auth.Authority) (*Issuer, error) {
 	issuer := &Issuer{config: config, authority: authority}
 	_, conf, err := issuer.current()
-	if err == nil {
-		_, err = fileSystemSettings(conf)
+	if err != nil {
+		return nil, err
 	}
+	told := property(conf, site.YARN, maxAttemptsKey)
+	attempts, err := strconv.ParseUint(cmp.Or(told, "0"), 10, 31)
+	if err != nil {
+		return nil, fmt.Errorf("%s is %q, which is not a number of attempts", maxAttemptsKey, told)
+	}
+	issuer.maxAttempts = int32(attempts)
+	_, err = fileSystemSettings(conf)
 	return issuer, err
 }
 
@@ -66,49 +77,13 @@ func (i *Issuer) current() ([]Address, map[string][]byte, error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if !slices.Equal(managers, i.managers) {
-		conf, err := site.Combine(i.config.Site, map[string][]byte{site.YARN: site.Format(yarnSite(managers)), "mapred-site.xml": site.Format(mapredSite())})
+		conf, err := combine(i.config.Site, clientConf(managers, i.config.MaxAttempts))
 		if err != nil {
 			return nil, nil, err
 		}
 		i.managers, i.conf = managers, conf
 	}
 	return i.managers, i.conf, nil
-}
-
-func yarnSite(managers []Address) map[string]string {
-	const rm = "yarn.resourcemanager."
-	properties := map[string]string{
-		webURLKey: managers[0].WebURL,
-		// Hadoop's defaults wait half a minute for a ResourceManager that is back in a second.
-		rm + "connect.retry-interval.ms":                    "500",
-		"yarn.client.nodemanager-connect.retry-interval-ms": "500",
-	}
-	var names []string
-	for i, manager := range managers {
-		suffix := ""
-		if len(managers) > 1 {
-			names = append(names, "rm"+strconv.Itoa(i+1))
-			suffix = "." + names[i]
-			properties[rm+"ha.enabled"], properties[rm+"ha.rm-ids"] = "true", strings.Join(names, ",")
-		}
-		properties[rm+"address"+suffix] = manager.IPC
-		properties[rm+"scheduler.address"+suffix] = manager.IPC
-		scheme, address, _ := strings.Cut(manager.WebURL, "://")
-		properties[rm+"webapp.address"+suffix] = address
-		if scheme == "https" {
-			properties["yarn.http.policy"], properties[rm+"webapp.https.address"+suffix] = "HTTPS_ONLY", address
-		}
-	}
-	return properties
-}
-
-func mapredSite() map[string]string {
-	return map[string]string{
-		"mapreduce.framework.name": "yarn",
-		// There is no JobHistory server unless the site names one. The job client takes an empty address
-		// to mean that, and the ApplicationMaster fails on one. This is empty only outside a container.
-		"mapreduce.jobhistory.address": "${env." + heddlev1.EnvNodeHost + ":-}",
-	}
 }
 
 // NodeConf returns the configuration files that nodes give to containers.
@@ -119,10 +94,8 @@ func (i *Issuer) NodeConf() map[string][]byte {
 
 // ClientFiles returns what a client needs to act as identity. Its token ends with the one it is made from.
 func (i *Issuer) ClientFiles(identity auth.Identity) (*heddlev1.HadoopClientFiles, error) {
-	managers, conf, err := i.current()
-	service := strings.Join(each(managers, func(manager Address) string { return manager.IPC }), ",")
-	token := newToken(i.key(), clientTokenKind, service, []byte(identity.User), auth.UserToken, identity.TokenID)
-	credentials := &pb.Credentials{Tokens: []*pb.Credentials_Entry{{Alias: new("heddle"), Token: token}}}
+	_, conf, err := i.current()
+	credentials := &pb.Credentials{Tokens: i.clientTokens(identity.TokenID, identity.User)}
 	return &heddlev1.HadoopClientFiles{Conf: conf, Credentials: writable.FormatCredentials(credentials)}, err
 }
 
@@ -134,6 +107,7 @@ func (i *Issuer) PrepareMaster(attempt ids.Attempt, spec *heddlev1.LaunchSpec) {
 		credentials = &pb.Credentials{}
 	}
 	credentials.Tokens = append(credentials.Tokens, &pb.Credentials_Entry{Alias: new(masterTokenKind), Token: i.masterToken(attempt)})
+	credentials.Tokens = append(credentials.Tokens, i.appTokens(attempt.App)...)
 	spec.Secrets = with(spec.Secrets, tokenFile, writable.FormatCredentials(credentials))
 	spec.Env = with(spec.Env, "APPLICATION_WEB_PROXY_BASE", proxyPath(attempt.App.String()))
 }

@@ -19,9 +19,15 @@ import (
 // tokenFile is the secret that a node points HADOOP_TOKEN_FILE_LOCATION at.
 const tokenFile = "container_tokens"
 
-// launchSpec translates one of user's launches. conf is the cluster's Hadoop configuration.
-func launchSpec(launch *pb.LaunchContext, user string, conf map[string][]byte) (*heddlev1.LaunchSpec, error) {
-	tokens, err := withoutManagerTokens(launch.GetCredentials())
+// javaOptions is the variable that every JVM takes options from.
+const javaOptions = "JAVA_TOOL_OPTIONS"
+
+// launchSpec translates one of user's launches, and adds own to its tokens. conf is the cluster's Hadoop configuration.
+func launchSpec(launch *pb.LaunchContext, user string, own []*pb.Credentials_Entry, conf map[string][]byte) (*heddlev1.LaunchSpec, error) {
+	if retry := launch.GetRetry(); retry.GetPolicy() != 0 && retry.GetMaxRetries() != 0 {
+		return nil, unsupported("restarting a container on its node by a retry policy")
+	}
+	tokens, err := replaceManagerTokens(launch.GetCredentials(), own)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +36,7 @@ func launchSpec(launch *pb.LaunchContext, user string, conf map[string][]byte) (
 		return nil, err
 	}
 	spec := &heddlev1.LaunchSpec{
-		Shell: shellText(launch.GetCommand()), Env: launch.GetEnv(),
+		Shell: shellText(launch.GetCommand()), Env: environment(launch.GetEnv()),
 		Secrets: map[string][]byte{tokenFile: tokens}, ServiceData: launch.GetServiceData(),
 	}
 	if conf["core-site.xml"] != nil || conf["hdfs-site.xml"] != nil {
@@ -44,15 +50,34 @@ func launchSpec(launch *pb.LaunchContext, user string, conf map[string][]byte) (
 		if file.GetUrl().GetPath() == "" {
 			return nil, fmt.Errorf("the local resource %q has no URL", name)
 		}
+		if file.GetUrl().GetUserInfo() != "" {
+			return nil, unsupported(fmt.Sprintf("a user name or keys in the URL of the local resource %q", name))
+		}
 		spec.Files = append(spec.Files, &heddlev1.ShippedFile{
 			Name: name, Source: &heddlev1.ShippedFile_Url{Url: location(file.GetUrl(), defaultFS)},
-			Archive: file.GetType() != pb.LocalResource_FILE, KeepArchive: file.GetType() == pb.LocalResource_PATTERN,
-			SizeBytes: max(0, file.GetSizeBytes()), ModifiedAtMs: max(0, file.GetModifiedAtMs()),
+			Archive:     file.GetType() != pb.LocalResource_FILE && hasSuffix(file, ".jar", ".zip", ".tar", ".tar.gz", ".tgz"),
+			KeepArchive: file.GetType() == pb.LocalResource_PATTERN && hasSuffix(file, ".jar"),
+			SizeBytes:   max(0, file.GetSizeBytes()), ModifiedAtMs: max(0, file.GetModifiedAtMs()),
 			// YARN makes every file executable, and jobs rely on it for their scripts.
 			Executable: true,
 		})
 	}
 	return spec, nil
+}
+
+// hasSuffix is how YARN knows an archive. It leaves any other as a file, for the job to unpack.
+func hasSuffix(file *pb.LocalResource, suffixes ...string) bool {
+	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(strings.ToLower(file.GetUrl().GetPath()), suffix) })
+}
+
+// environment adds the variables that YARN sets and a node does not. The container's shell expands them.
+func environment(own map[string]string) map[string]string {
+	// Without it, the C library's heaps take a JVM well past its own limit.
+	env := map[string]string{"MALLOC_ARENA_MAX": "${MALLOC_ARENA_MAX:-4}"}
+	maps.Copy(env, own)
+	// MapReduce and Tez measure the processes beneath JVM_PID.
+	env["JVM_PID"], env["LOCAL_USER_DIRS"] = "$$", "$"+heddlev1.EnvLocalDirs
+	return env
 }
 
 // fileSystemSettings returns the properties that say where HDFS is.

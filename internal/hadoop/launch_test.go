@@ -25,7 +25,7 @@ func TestFilesAreFoundAsYARNFindsThem(t *testing.T) {
 	} {
 		url := &pb.LocalResource_Url{Scheme: &test.scheme, Host: &test.host, Port: &test.port, Path: new("/a b")}
 		conf := map[string][]byte{"core-site.xml": site.Format(map[string]string{"fs.defaultFS": test.defaultFS, "fs.s3a.secret.key": "hush"})}
-		spec, err := launchSpec(&pb.LaunchContext{Files: map[string]*pb.LocalResource{"name": {Url: url}}}, "ana", conf)
+		spec, err := launchSpec(&pb.LaunchContext{Files: map[string]*pb.LocalResource{"name": {Url: url}}}, "ana", nil, conf)
 		require.NoError(t, err)
 		require.Equal(t, test.want, spec.Files[0].GetUrl())
 		require.Contains(t, string(spec.Secrets[access.SecretName]), `"user":"ana"`)

@@ -3,6 +3,7 @@ package hadoop
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"strings"
 
 	"heddle/api/heddlev1"
@@ -29,8 +30,8 @@ func (g *Gateway) register(ctx context.Context, request *pb.RegisterRequest) (*p
 	})
 	return &pb.RegisterResponse{
 		Maximum: yarnResource(registered.MaximumAllocation), Queue: &registered.Queue, ClientTokenKey: []byte(rand.Text()),
-		Inherited: containers(caller.User, registered.Inherited), NodeTokens: g.nodeTokens(caller.Attempt, registered.Inherited),
-		Scheduled: []pb.RegisterResponse_Scheduled{pb.RegisterResponse_MEMORY, pb.RegisterResponse_CPU},
+		Inherited: g.containers(caller, registered.Inherited), NodeTokens: g.nodeTokens(caller.Attempt, registered.Inherited),
+		Scheduled: []pb.RegisterResponse_Scheduled{pb.RegisterResponse_MEMORY, pb.RegisterResponse_CPU}, ResourceTypes: resourceTypes(registered.MaximumAllocation),
 	}, nil
 }
 
@@ -53,6 +54,9 @@ func (g *Gateway) allocate(ctx context.Context, request *pb.AllocateRequest) (*p
 	if len(request.SchedulingRequests) > 0 {
 		return nil, unsupported("scheduling requests with placement constraints")
 	}
+	if slices.ContainsFunc(request.Asks, mustBeOpportunistic) {
+		return nil, unsupported("opportunistic containers")
+	}
 	caller := auth.Caller(ctx)
 	asks, err := g.asks.of(caller.Attempt).update(request.Asks)
 	if err != nil {
@@ -62,13 +66,14 @@ func (g *Gateway) allocate(ctx context.Context, request *pb.AllocateRequest) (*p
 		Ack: int64(request.GetResponseId()), Asks: asks, Progress: &heddlev1.Progress{Fraction: request.GetProgress()},
 		Releases:     each(request.Releases, func(id *pb.ContainerId) string { return containerOf(id).String() }),
 		BlacklistAdd: request.GetBlacklist().GetAdd(), BlacklistRemove: request.GetBlacklist().GetRemove(),
+		TrackingUrl: trackingURL(request.GetTrackingUrl()),
 	})
 	if err != nil {
 		return nil, err
 	}
 	response := &pb.AllocateResponse{
 		ResponseId: new(int32(news.Sequence)), Headroom: yarnResource(news.Headroom), ClusterNodes: &news.ClusterNodes, Priority: priority(news.Priority),
-		Granted: containers(caller.User, news.Grants), NodeTokens: g.nodeTokens(caller.Attempt, news.Grants),
+		Granted: g.containers(caller, news.Grants), NodeTokens: g.nodeTokens(caller.Attempt, news.Grants),
 		Completed: each(news.Exits, func(exit *heddlev1.Exit) *pb.ContainerStatus {
 			return containerStatus(&heddlev1.Container{Id: exit.ContainerId, State: heddlev1.Container_COMPLETE, ExitCode: exit.Code, Diagnostics: exit.Diagnostics})
 		}),
@@ -83,13 +88,23 @@ func (g *Gateway) allocate(ctx context.Context, request *pb.AllocateRequest) (*p
 	return response, nil
 }
 
-func containers(user string, grants []*heddlev1.Grant) []*pb.Container {
+func mustBeOpportunistic(ask *pb.ResourceRequest) bool {
+	return ask.GetExecution().GetEnforced() && ask.GetExecution().GetType() == pb.ResourceRequest_Execution_OPPORTUNISTIC
+}
+
+func (g *Gateway) containers(master auth.Identity, grants []*heddlev1.Grant) []*pb.Container {
+	if len(grants) == 0 {
+		return nil
+	}
+	clientTokens := g.appTokens(master.Attempt.App)
 	return each(grants, func(grant *heddlev1.Grant) *pb.Container {
 		c := &pb.Container{
 			Id: containerID(grant.ContainerId), Node: nodeID(grant.NodeId), NodeHttpAddress: &grant.NodeHttpAddress,
 			Size: yarnResource(grant.Size), Priority: priority(grant.Priority), RequestId: &grant.RequestId,
 		}
-		identifier := &pb.ContainerTokenIdentifier{Container: c.Id, Node: &grant.NodeId, User: &user, Size: c.Size, Priority: c.Priority, RequestId: c.RequestId}
+		identifier := &pb.ContainerTokenIdentifier{
+			Container: c.Id, Node: &grant.NodeId, User: &master.User, Size: c.Size, Priority: c.Priority, RequestId: c.RequestId, ClientTokens: clientTokens,
+		}
 		c.Token = &pb.Token{Identifier: encode(identifier), Password: grant.Token, Kind: new(containerTokenKind), Service: &grant.NodeId}
 		return c
 	})
@@ -97,8 +112,11 @@ func containers(user string, grants []*heddlev1.Grant) []*pb.Container {
 
 func containerStatus(c *heddlev1.Container) *pb.ContainerStatus {
 	status := &pb.ContainerStatus{Id: containerID(c.Id), State: containerState(c.State), Diagnostics: &c.Diagnostics}
+	if c.Size != nil {
+		status.Size = yarnResource(c.Size)
+	}
 	if c.State == heddlev1.Container_COMPLETE {
-		status.ExitCode = &c.ExitCode
+		status.ExitCode = exitCode(c)
 	}
 	return status
 }
@@ -106,7 +124,7 @@ func containerStatus(c *heddlev1.Container) *pb.ContainerStatus {
 func (g *Gateway) finish(ctx context.Context, request *pb.FinishRequest) (*pb.FinishResponse, error) {
 	_, err := g.manager.Finish(ctx, &heddlev1.FinishRequest{
 		Status:      *named[heddlev1.FinalStatus](heddlev1.FinalStatus_value, request.GetStatus().String()),
-		Diagnostics: request.GetDiagnostics(), TrackingUrl: trackingURL(request.GetTrackingUrl()),
+		Diagnostics: request.GetDiagnostics(), TrackingUrl: g.historyURL(trackingURL(request.GetTrackingUrl())),
 	})
 	g.asks.drop(auth.Caller(ctx).Attempt)
 	return &pb.FinishResponse{Unregistered: new(true)}, err

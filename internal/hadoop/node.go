@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
 	"heddle/api/heddlev1"
@@ -16,6 +17,9 @@ import (
 	"heddle/internal/ids"
 	"heddle/internal/nm/service"
 )
+
+// lookUpTimeout bounds how long a name server can hold up a launch.
+const lookUpTimeout = 5 * time.Second
 
 // NodeGateway serves the container protocol on a node's own port, while the ResourceManager's gateway is on.
 type NodeGateway struct {
@@ -49,6 +53,20 @@ func (n *NodeGateway) Start(host service.Host) error {
 
 // AddApp implements service.Service.
 func (*NodeGateway) AddApp(service.App) ([]byte, error) { return nil, nil }
+
+// Furnish implements service.Furnisher. Only this host knows which addresses its containers will dial.
+func (n *NodeGateway) Furnish(ctx context.Context, spec *heddlev1.LaunchSpec) {
+	file, has := spec.Secrets[tokenFile]
+	if !has {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+	defer cancel()
+	var err error
+	if spec.Secrets[tokenFile], err = withLocalAddresses(ctx, file); err != nil {
+		n.host.Log.Warn("a container's tokens may not serve it for client calls", zap.Error(err))
+	}
+}
 
 // RemoveApp implements service.Service.
 func (*NodeGateway) RemoveApp(ids.App) {}
@@ -93,12 +111,12 @@ func (n *NodeGateway) redirectToLogs(w http.ResponseWriter, r *http.Request) {
 func (n *NodeGateway) startContainers(ctx context.Context, request *pb.StartRequest) (*pb.StartResponse, error) {
 	response := &pb.StartResponse{}
 	for _, start := range request.Starts {
-		// The identifier only labels the answer. What starts is up to the signed token.
+		// The identifier labels the answer, and brings tokens that the master has anyway. What starts is up to the signed token.
 		label := &pb.ContainerTokenIdentifier{}
 		if err := proto.Unmarshal(start.GetToken().GetIdentifier(), label); err != nil {
 			return nil, ipc.InvalidToken.Errorf("The container token cannot be read: %v", err)
 		}
-		launched, err := n.start(ctx, start)
+		launched, err := n.start(ctx, start, label.ClientTokens)
 		if err == nil {
 			response.Succeeded, response.ServiceData = append(response.Succeeded, label.Container), launched.ServiceData
 		} else if exception := nodeErrors.explain(err); exception.Class == nodeNotReady {
@@ -110,12 +128,12 @@ func (n *NodeGateway) startContainers(ctx context.Context, request *pb.StartRequ
 	return response, nil
 }
 
-func (n *NodeGateway) start(ctx context.Context, start *pb.StartRequest_Start) (*heddlev1.LaunchResponse, error) {
+func (n *NodeGateway) start(ctx context.Context, start *pb.StartRequest_Start, clientTokens []*pb.Credentials_Entry) (*heddlev1.LaunchResponse, error) {
 	claims, err := auth.VerifyContainer(n.host.NodeKey(), start.GetToken().GetPassword())
 	if err != nil {
 		return nil, err
 	}
-	spec, err := launchSpec(start.GetContext(), claims.User, n.host.HadoopConf())
+	spec, err := launchSpec(start.GetContext(), claims.User, clientTokens, n.host.HadoopConf())
 	if err != nil {
 		return nil, err
 	}

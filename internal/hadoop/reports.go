@@ -83,8 +83,8 @@ func (g *Gateway) attemptReport(app ids.App, attempt *heddlev1.Attempt) *pb.Atte
 func (g *Gateway) containerReport(c *heddlev1.Container) *pb.ContainerReport {
 	return &pb.ContainerReport{
 		Container: containerID(c.Id), Size: yarnResource(c.Size), Priority: priority(c.Priority), State: containerState(c.State),
-		Node: nodeID(c.NodeId), NodeHttpAddress: new("http://" + c.NodeHttpAddress), LogUrl: new(g.config.Self.WebURL + "/logs/" + c.Id),
-		CreatedAtMs: &c.GrantedAtMs, FinishedAtMs: &c.FinishedAtMs, ExitCode: &c.ExitCode, Diagnostics: &c.Diagnostics,
+		Node: nodeID(c.NodeId), LogUrl: new(g.config.Self.WebURL + "/logs/" + c.Id),
+		CreatedAtMs: &c.GrantedAtMs, FinishedAtMs: &c.FinishedAtMs, ExitCode: exitCode(c), Diagnostics: &c.Diagnostics,
 	}
 }
 

@@ -1,21 +1,19 @@
 package hadoop
 
 import (
-	"slices"
-
 	"google.golang.org/protobuf/proto"
 
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
 	pb "heddle/internal/hadoop/hadooppb"
 	"heddle/internal/hadoop/ipc"
-	"heddle/internal/hadoop/writable"
 	"heddle/internal/ids"
 )
 
 // Hadoop's names for the kinds of token.
 const (
 	clientTokenKind    = "RM_DELEGATION_TOKEN"
+	historyTokenKind   = "MR_DELEGATION_TOKEN"
 	masterTokenKind    = "YARN_AM_RM_TOKEN"
 	nodeTokenKind      = "NMToken"
 	containerTokenKind = "ContainerToken"
@@ -69,18 +67,4 @@ func (i *Issuer) nodeTokens(attempt ids.Attempt, grants []*heddlev1.Grant) []*pb
 		}
 	}
 	return tokens
-}
-
-// withoutManagerTokens drops the tokens that reach a ResourceManager from a token file. Spark
-// hands the submitter's to its ApplicationMaster, and the ApplicationMaster's to every executor.
-func withoutManagerTokens(file []byte) ([]byte, error) {
-	credentials, err := writable.ParseCredentials(file)
-	if err != nil {
-		return nil, err
-	}
-	credentials.Tokens = slices.DeleteFunc(credentials.Tokens, func(entry *pb.Credentials_Entry) bool {
-		kind := entry.GetToken().GetKind()
-		return kind == clientTokenKind || kind == masterTokenKind
-	})
-	return writable.FormatCredentials(credentials), nil
 }

@@ -190,7 +190,7 @@ func (a *Agent) assemble() {
 		cache: a.disks.cache, logs: a.logs, roster: a.roster,
 		launcher: &launcher{
 			config: a.config, log: a.log, info: a.info, ports: a.ports, ca: a.identity.ca, rm: a.rm, state: a.state,
-			disks: a.disks, deviceFiles: a.deviceFiles, logs: a.logs, runtime: a.runtime, roster: a.roster,
+			disks: a.disks, deviceFiles: a.deviceFiles, logs: a.logs, runtime: a.runtime, roster: a.roster, services: a.services,
 		},
 	}
 	a.admission = &admission{

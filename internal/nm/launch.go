@@ -32,6 +32,7 @@ type launcher struct {
 	logs        *logs.Collector
 	runtime     *container.Runtime
 	roster      *roster
+	services    []Service
 }
 
 // nodeFault is a failure to start that any container would have met.
@@ -105,6 +106,7 @@ func (l *launcher) start(t *task, spec *heddlev1.LaunchSpec, logDir string, file
 
 // prepare furnishes a task's directory, and returns the command to run there.
 func (l *launcher) prepare(t *task, spec *heddlev1.LaunchSpec, logDir string) (container.Spec, error) {
+	l.furnishByServices(t.stopped, spec)
 	env := l.environmentOf(t, logDir, spec)
 	argv, variables, script := spec.Argv, env.with(spec.Env), ""
 	if spec.Shell != "" {

@@ -35,6 +35,9 @@ type tenants struct {
 
 // prepare makes ready for one of an application's launches, and returns what the services answer.
 func (n *tenants) prepare(p *app, user string, serviceData map[string][]byte) (map[string][]byte, error) {
+	if err := n.checkServices(serviceData); err != nil {
+		return nil, err
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.Evicted != "" {

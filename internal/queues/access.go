@@ -95,3 +95,6 @@ func (m Mapping) targets(user string, groups []string) []string {
 	}
 	return targets
 }
+
+// ParseACL reads what String writes.
+func ParseACL(text string) (ACL, error) { return parseACL(text) }

@@ -88,6 +88,9 @@ func (s *Server) Identify(kind auth.Kind, subject string) (auth.Identity, error)
 		}
 		return auth.Identity{User: name, Attempt: attempt}, nil
 	}
+	if app, err := ids.ParseApp(subject); err == nil && kind == auth.UserToken {
+		return s.identifyApp(app)
+	}
 	t := s.tokens.get(subject)
 	if kind != auth.UserToken || t == nil || t.valid.Err() != nil {
 		return auth.Identity{}, errRevoked
@@ -110,7 +113,7 @@ func (s *Server) limiter(name string) *rate.Limiter {
 func (s *Server) whileAllowed(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stops := []func() bool{context.AfterFunc(s.ctx, func() { cancel(errStopping) })}
-	if caller := auth.Caller(ctx); caller.IsUser() {
+	if caller := auth.Caller(ctx); caller.IsUser() && !caller.IsApp() {
 		if t := s.tokens.get(caller.TokenID); t != nil {
 			stops = append(stops, context.AfterFunc(t.valid, func() { cancel(errRevoked) }))
 		} else {

@@ -2,7 +2,6 @@ package web
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"mime"
 	"net/http"
@@ -119,11 +118,7 @@ func (s *Server) readWindow(ctx context.Context, request *heddlev1.LogRequest, v
 }
 
 func writeChunk(w io.Writer, chunk *heddlev1.LogChunk) (err error) {
-	if chunk.Missing != "" {
-		_, err = fmt.Fprintf(w, "\n[heddle: %s]\n", chunk.Missing)
-	} else {
-		_, err = w.Write(chunk.Data)
-	}
+	_, err = w.Write(chunk.Text())
 	return err
 }
 

@@ -85,6 +85,9 @@ func New(config Config, baseURL string, backend Backend, registry *prometheus.Re
 	return s
 }
 
+// Handle serves more paths on the web port. The handler authenticates its own callers.
+func (s *Server) Handle(pattern string, handler http.Handler) { s.mux.Handle(pattern, handler) }
+
 func (s *Server) routePages() {
 	s.mux.HandleFunc("GET /signin", s.signIn)
 	s.mux.HandleFunc("GET /logs/{container}/{file...}", s.logFile)

@@ -16,6 +16,9 @@ const maxHandshakeBytes = 8 << 10
 
 const howToGetToken = `run: eval "$(heddle hadoop env)"`
 
+// errNoToken ends the handshake of a peer that has no token to present.
+var errNoToken = errors.New("the peer has no token")
+
 // handshake authenticates the peer, and returns the identifier of its token.
 func (c *connection) handshake() ([]byte, error) {
 	if err := c.readHello(); err != nil {
@@ -28,7 +31,7 @@ func (c *connection) handshake() ([]byte, error) {
 	err := c.reply(&hadooppb.Sasl{State: hadooppb.Sasl_NEGOTIATE.Enum(), Offers: []*hadooppb.Sasl_Offer{{
 		Method: new("TOKEN"), Mechanism: new("DIGEST-MD5"), Protocol: new(""), ServerId: new(Realm),
 		Challenge: fmt.Appendf(nil, `realm=%q,nonce=%q,qop="auth",charset=utf-8,algorithm=md5-sess`, Realm, digest.Nonce),
-	}}}, nil)
+	}, {Method: new("SIMPLE"), Mechanism: new("")}}}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +64,7 @@ func (c *connection) readHello() error {
 	case hello[4] != Version:
 		return ServerError.Errorf("Heddle speaks version %d of Hadoop IPC, not %d", Version, hello[4]).with(hadooppb.ReplyHeader_VERSION_MISMATCH)
 	case hello[6] != AuthSASL:
-		return AccessDenied.Errorf("Heddle does not accept SIMPLE authentication. To get a token, %s", howToGetToken).with(hadooppb.ReplyHeader_UNAUTHORIZED)
+		return errNoToken
 	}
 	return nil
 }
@@ -70,6 +73,10 @@ func (c *connection) readSASL(want hadooppb.Sasl_State) (*hadooppb.Sasl, error) 
 	frame, err := c.read(maxHandshakeBytes)
 	if err != nil {
 		return nil, err
+	}
+	// A client that takes the offer of SIMPLE goes straight on.
+	if want == hadooppb.Sasl_INITIATE && c.call.GetCallId() == CallContext {
+		return nil, errNoToken
 	}
 	step := &hadooppb.Sasl{}
 	if c.call.GetCallId() != CallSASL || frame.Next(step) != nil || step.GetState() != want {

@@ -1,4 +1,4 @@
-// Package ipc serves Hadoop's RPC protocol, version 9, to clients that hold a token.
+// Package ipc serves Hadoop's RPC protocol, version 9, to clients that hold a token, and tells others how to get one.
 package ipc
 
 import (
@@ -49,8 +49,10 @@ func Handle[R any, Request interface {
 type Protocol struct {
 	// Admit runs before each call, with the identifier of the connection's token.
 	// It returns the context that the method runs in.
-	Admit   func(ctx context.Context, identifier []byte) (context.Context, error)
-	Methods map[string]Method
+	Admit func(ctx context.Context, identifier []byte) (context.Context, error)
+	// AdmitPeer takes the place of Admit in a protocol to which Hadoop's clients cannot present a token.
+	AdmitPeer func(ctx context.Context, conn net.Conn) (context.Context, error)
+	Methods   map[string]Method
 	// Explain turns an error of Admit or of a method into the one that the client gets.
 	Explain func(error) *Exception
 }
@@ -104,38 +106,74 @@ func (c *connection) serve(ctx context.Context) error {
 		return err
 	}
 	identifier, err := c.handshake()
+	if errors.Is(err, errNoToken) {
+		return c.serveWithoutToken(ctx)
+	}
 	for err == nil {
 		err = cmp.Or(c.conn.SetDeadline(time.Now().Add(idleTimeout)), c.serveFrame(ctx, identifier))
 	}
 	return err
 }
 
-func (c *connection) serveFrame(ctx context.Context, identifier []byte) error {
-	frame, err := c.read(MaxFrameBytes)
-	// The context frame only claims a user's name, which the token has settled.
-	if id := c.call.GetCallId(); err != nil || id == CallContext || id == CallPing {
-		return err
+// serveWithoutToken keeps to the handshake's limits of size and time. It lets
+// the peer name its call, since a client that fails any earlier tries again for ever.
+func (c *connection) serveWithoutToken(ctx context.Context) error {
+	for {
+		target, frame, err := c.readCall(maxHandshakeBytes)
+		if err != nil {
+			return err
+		}
+		if target == nil {
+			continue
+		}
+		if c.server.Protocols[target.GetProtocol()].Admit != nil {
+			return AccessDenied.Errorf("The client has no token for this address, and Heddle does not accept SIMPLE authentication. To get a token, %s",
+				howToGetToken).with(hadooppb.ReplyHeader_UNAUTHORIZED)
+		}
+		if err := c.reply(c.dispatch(ctx, nil, target, &frame)); err != nil {
+			return err
+		}
 	}
-	target := &hadooppb.CallTarget{}
-	if err := frame.Next(target); err != nil {
-		return err
-	}
-	return c.reply(c.server.dispatch(ctx, identifier, target, &frame))
 }
 
-func (s *Server) dispatch(ctx context.Context, identifier []byte, target *hadooppb.CallTarget, request *Frame) (response proto.Message, err error) {
-	protocol := s.Protocols[target.GetProtocol()]
+func (c *connection) serveFrame(ctx context.Context, identifier []byte) error {
+	target, frame, err := c.readCall(MaxFrameBytes)
+	if err != nil || target == nil {
+		return err
+	}
+	return c.reply(c.dispatch(ctx, identifier, target, &frame))
+}
+
+// readCall takes the next frame. It has no target if it needs no answer.
+func (c *connection) readCall(limit int64) (*hadooppb.CallTarget, Frame, error) {
+	frame, err := c.read(limit)
+	// The context frame only claims a user's name, which counts for nothing.
+	if id := c.call.GetCallId(); err != nil || id == CallContext || id == CallPing {
+		return nil, nil, err
+	}
+	target := &hadooppb.CallTarget{}
+	err = frame.Next(target)
+	return target, frame, err
+}
+
+func (c *connection) dispatch(ctx context.Context, identifier []byte, target *hadooppb.CallTarget, request *Frame) (response proto.Message, err error) {
+	protocol := c.server.Protocols[target.GetProtocol()]
 	method := protocol.Methods[target.GetMethod()]
 	if method == nil {
 		return nil, NoSuchMethod.Errorf("Heddle does not support %s of %s", target.GetMethod(), target.GetProtocol()).with(hadooppb.ReplyHeader_NO_SUCH_METHOD)
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			s.Log.Error("a Hadoop call panicked", zap.String("method", target.GetMethod()), zap.Any("cause", cause), zap.Stack("stack"))
+			c.server.Log.Error("a Hadoop call panicked", zap.String("method", target.GetMethod()), zap.Any("cause", cause), zap.Stack("stack"))
 			err = ServerError.Errorf("internal error in %s", target.GetMethod())
 		}
 	}()
-	if ctx, err = protocol.Admit(ctx, identifier); err == nil {
+	if protocol.AdmitPeer != nil {
+		ctx, err = protocol.AdmitPeer(ctx, c.conn)
+	} else {
+		ctx, err = protocol.Admit(ctx, identifier)
+	}
+	if err == nil {
 		response, err = method(ctx, request)
 	}
 	if err != nil {

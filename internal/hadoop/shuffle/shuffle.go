@@ -2,6 +2,7 @@
 package shuffle
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/sha1"
 	"encoding/base64"
@@ -16,6 +17,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"heddle/api/heddlev1"
 	"heddle/internal/hadoop/writable"
 	"heddle/internal/ids"
 	"heddle/internal/nm/service"
@@ -37,6 +39,8 @@ type Server struct {
 	http http.Server
 	port uint64
 	log  *zap.Logger
+	// hadoopConf is empty while the gateway is off.
+	hadoopConf func() map[string][]byte
 	// jobs maps an ids.App to its job.
 	jobs sync.Map
 }
@@ -55,7 +59,7 @@ func (s *Server) Start(host service.Host) error {
 	}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /mapOutput", s.serve)
-	s.log = host.Log
+	s.log, s.hadoopConf = host.Log, host.HadoopConf
 	s.http = http.Server{Handler: routes, ReadTimeout: idleTimeout, WriteTimeout: idleTimeout, MaxHeaderBytes: 64 << 10}
 	listener := host.Listen("GET ")
 	go func() { _ = s.http.Serve(listener) }() // it ends with Close
@@ -72,7 +76,16 @@ func (s *Server) AddApp(app service.App) ([]byte, error) {
 		return nil, err
 	}
 	s.jobs.Store(app.ID, job{app, token.GetPassword()})
-	return binary.BigEndian.AppendUint32(nil, uint32(s.port)), nil
+	return s.address(), nil
+}
+
+func (s *Server) address() []byte { return binary.BigEndian.AppendUint32(nil, uint32(s.port)) }
+
+// Furnish implements service.Furnisher. Tez's tasks tell each other the port, and find it where YARN puts it.
+func (s *Server) Furnish(_ context.Context, spec *heddlev1.LaunchSpec) {
+	if len(s.hadoopConf()) > 0 {
+		spec.Env["NM_AUX_SERVICE_"+Name] = base64.StdEncoding.EncodeToString(s.address())
+	}
 }
 
 // RemoveApp implements service.Service.

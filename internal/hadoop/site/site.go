@@ -42,8 +42,8 @@ func ofOldCluster(p item) bool {
 		"yarn.resourcemanager.", "yarn.web-proxy.", "yarn.client.failover-", "yarn.federation.",
 		"yarn.timeline-service.", "yarn.http.policy", "yarn.sharedcache.", "mapreduce.framework.name",
 	}
-	// A client's patience is its own affair.
-	return !strings.HasPrefix(p.Name, "yarn.resourcemanager.connect.") &&
+	// A client's patience is its own affair, and masters read how many attempts they have.
+	return !strings.HasPrefix(p.Name, "yarn.resourcemanager.connect.") && !strings.HasPrefix(p.Name, "yarn.resourcemanager.am.") &&
 		slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(p.Name, prefix) })
 }
 

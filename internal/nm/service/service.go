@@ -30,6 +30,12 @@ type Service interface {
 	Close() error
 }
 
+// Furnisher is a Service that adds to what containers get.
+type Furnisher interface {
+	// Furnish may change the variables and secrets of a container that is about to start. spec.Env is not nil.
+	Furnish(ctx context.Context, spec *heddlev1.LaunchSpec)
+}
+
 // Host is what a node offers a service.
 type Host struct {
 	// Bind is the address to listen on, and Advertise the one by which others reach it.

@@ -20,13 +20,32 @@ type Client struct {
 	calls    int32
 }
 
-// Open authenticates on conn with token.
-func Open(conn net.Conn, protocol string, token *hadooppb.Token) (*Client, error) {
+// negotiate starts a connection, and returns what the server offers.
+func negotiate(conn net.Conn, protocol string) (*Client, *hadooppb.Sasl, error) {
 	if _, err := conn.Write(append([]byte(ipc.Magic), ipc.Version, 0, ipc.AuthSASL)); err != nil {
+		return nil, nil, err
+	}
+	client, offers := &Client{conn: conn, protocol: protocol}, &hadooppb.Sasl{}
+	return client, offers, client.exchange(ipc.CallSASL, offers, &hadooppb.Sasl{State: hadooppb.Sasl_NEGOTIATE.Enum()})
+}
+
+func (c *Client) sendContext() error {
+	return ipc.WriteFrame(c.conn, &hadooppb.CallHeader{CallId: new(int32(ipc.CallContext))}, &hadooppb.Empty{})
+}
+
+// OpenWithoutToken does as a client that finds none of its tokens to fit.
+func OpenWithoutToken(conn net.Conn, protocol string) (*Client, error) {
+	client, _, err := negotiate(conn, protocol)
+	if err != nil {
 		return nil, err
 	}
-	client, step := &Client{conn: conn, protocol: protocol}, &hadooppb.Sasl{}
-	if err := client.exchange(ipc.CallSASL, step, &hadooppb.Sasl{State: hadooppb.Sasl_NEGOTIATE.Enum()}); err != nil {
+	return client, client.sendContext()
+}
+
+// Open authenticates on conn with token.
+func Open(conn net.Conn, protocol string, token *hadooppb.Token) (*Client, error) {
+	client, step, err := negotiate(conn, protocol)
+	if err != nil {
 		return nil, err
 	}
 	digest := ipc.Digest{
@@ -40,7 +59,7 @@ func Open(conn net.Conn, protocol string, token *hadooppb.Token) (*Client, error
 	if ipc.Directives(step.GetToken())["rspauth"] != digest.ServerProof() {
 		return nil, errors.New("the server does not know the password")
 	}
-	return client, ipc.WriteFrame(conn, &hadooppb.CallHeader{CallId: new(int32(ipc.CallContext))}, &hadooppb.Empty{})
+	return client, client.sendContext()
 }
 
 // Call calls a method. An error from the server is an *ipc.Exception.
