@@ -21,6 +21,7 @@ const (
 // Launch starts a granted container, without waiting; spec must not change afterwards.
 // The news tells the outcome. If the grant went stale or its node is away, that
 // is a blameless exit; if the node refuses spec or user, an exit with ExitInvalid.
+// On a node that keeps losing containers it pauses first, so blameless exits may be retried at once.
 func (m *Master) Launch(grant *heddlev1.Grant, spec *heddlev1.LaunchSpec) {
 	ctx, cancel := context.WithCancel(m.ctx)
 	var begun bool
@@ -29,9 +30,14 @@ func (m *Master) Launch(grant *heddlev1.Grant, spec *heddlev1.LaunchSpec) {
 		cancel()
 		return
 	}
+	pause := m.pacer.begin(grant)
 	m.workers.Go(func() {
 		defer cancel()
-		response, err := m.launch(ctx, grant, spec)
+		var response *heddlev1.LaunchResponse
+		err := m.pacer.wait(ctx, grant, pause)
+		if err == nil {
+			response, err = m.launch(ctx, grant, spec)
+		}
 		m.update(func(l *ledger) { l.endLaunch(grant.ContainerId, response, launchFailure(grant, err)) })
 	})
 }

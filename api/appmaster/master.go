@@ -42,6 +42,7 @@ type Master struct {
 	service      heddlerpc.MasterServiceClient
 	registration *heddlev1.RegisterResponse
 	nodes        *nodes
+	pacer        *pacer
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -63,7 +64,7 @@ func Register(ctx context.Context, options Options) (*Master, error) {
 		}
 	}
 	m := &Master{
-		options: options, ledger: newLedger(), nodes: newNodes(options.Cluster.CA),
+		options: options, ledger: newLedger(), pacer: newPacer(), nodes: newNodes(options.Cluster.CA),
 		ready: make(chan struct{}, 1), changed: make(chan struct{}, 1),
 	}
 	if m.client, err = client.New(options.Cluster); err != nil {
@@ -106,6 +107,7 @@ func (m *Master) Ask(ask *heddlev1.Ask) {
 
 // Release gives a container back, and stops it if it runs. Its exit follows.
 func (m *Master) Release(containerID string) {
+	m.pacer.released(containerID)
 	m.update(func(l *ledger) { l.release(containerID) })
 }
 
@@ -146,6 +148,7 @@ func (m *Master) Ready() <-chan struct{} { return m.ready }
 // final: the attempt is over, an ask was refused, or the cluster stayed away.
 func (m *Master) Take() (news News, err error) {
 	m.update(func(l *ledger) { news, err = l.take(), m.err })
+	m.pacer.hear(news.Exits)
 	return news, err
 }
 
