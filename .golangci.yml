@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [interop, faults, bench, upgrade]
+  build-tags: [interop, faults, bench, upgrade, machine]
   allow-parallel-runners: true
 linters:
   default: standard

@@ -10,7 +10,7 @@ NFPM := $(CACHE)/tools/nfpm-v2.48.0/nfpm
 ETCD := $(CACHE)/tools/etcd-v3.7.4/etcd
 export PATH := $(dir $(ETCD)):$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$(PATH)
 
-.PHONY: build run generate lint dist test test-race test-upgrade test-interop test-interop-full test-faults
+.PHONY: build run generate lint dist test test-race test-upgrade test-machine test-interop test-interop-full test-faults
 .PHONY: bench bench-scheduler bench-mapreduce bench-node bench-state
 
 build:
@@ -45,6 +45,10 @@ test-race:
 # Builds the released commit, so it needs the history.
 test-upgrade: $(ETCD)
 	go test -count=1 -timeout=20m -tags=upgrade ./test/upgrade
+
+# Boots Debian with systemd and cgroup v2 in an emulated machine. Needs root, qemu-system-x86, mmdebstrap and cpio.
+test-machine: $(NFPM)
+	PATH="$(dir $(NFPM)):$$PATH" go test -count=1 -timeout=1h -tags=machine -v ./test/cgroupv2
 
 # Needs Java 17, mvn, pip and micromamba, with which it installs the rest.
 test-interop:

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -82,11 +81,7 @@ func TestScratchLimitStopsTheWriterAlone(t *testing.T) {
 
 func TestFullDiskStopsTheOffenderAlone(t *testing.T) {
 	t.Parallel()
-	small := tempDir(t)
-	if err := syscall.Mount("tmpfs", small, "tmpfs", 0, "size=20m"); err != nil {
-		t.Skipf("mounting a small disk needs root: %v", err)
-	}
-	t.Cleanup(func() { require.NoError(t, syscall.Unmount(small, syscall.MNT_DETACH)) })
+	small := smallDisk(t, "size=20m")
 	n := startDefault(t, func(config *Config) { config.LocalDirs, config.MinFreeSpace = []string{small}, resource.GiB })
 	cached := sh("true")
 	cached.Files = []*heddlev1.ShippedFile{n.master.upload("f", strings.Repeat("x", 100_000))}

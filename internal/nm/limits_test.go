@@ -33,7 +33,9 @@ func TestMain(m *testing.M) {
 		memory[i] = 1
 	}
 	fmt.Println("touched")
-	time.Sleep(time.Hour)
+	if os.Getenv("BRIEFLY") == "" {
+		time.Sleep(time.Hour)
+	}
 }
 
 // measured waits for a heartbeat that shows a container using at least some memory.

@@ -26,8 +26,6 @@ const (
 	diskCheckEvery = time.Second
 	// minFreeInodes is to inodes what min_free_space is to bytes.
 	minFreeInodes = 10_000
-	// scratchPatience is how long scratch files may keep a node out of use. Their application may be waiting for that very node.
-	scratchPatience = 30 * time.Second
 )
 
 // A measure is one of the things that a disk can run out of.
@@ -170,6 +168,9 @@ func (h *history) note(free dirs.Usage, apps []*app) {
 	h.free, h.mostFree = free, mostFree
 }
 
+// scratchPatience is how long scratch files may keep a node out of use. Their application may be waiting for that very node.
+func (g *diskGuard) scratchPatience() time.Duration { return 3 * g.config.HealthInterval }
+
 // relieve takes the last step against a filling disk: it stops the application that is to blame, if one is.
 func (g *diskGuard) relieve(ctx context.Context, s *shortage) {
 	if s.shortSince.IsZero() {
@@ -179,7 +180,7 @@ func (g *diskGuard) relieve(ctx context.Context, s *shortage) {
 		}
 	}
 	urgent := s.of(s.free) < s.margin/2
-	if !urgent && time.Since(s.shortSince) < scratchPatience {
+	if !urgent && time.Since(s.shortSince) < g.scratchPatience() {
 		return
 	}
 	prints := slices.Collect(maps.Values(g.survey(s.dir)))
@@ -189,7 +190,7 @@ func (g *diskGuard) relieve(ctx context.Context, s *shortage) {
 		s.shortSince = time.Now()
 		return
 	}
-	if time.Since(s.shortSince) < scratchPatience {
+	if time.Since(s.shortSince) < g.scratchPatience() {
 		return
 	}
 	// What containers hold goes when they end. Scratch files stay until their application does.
@@ -201,7 +202,7 @@ func (g *diskGuard) relieve(ctx context.Context, s *shortage) {
 	worst := s.culprit(prints, func(f footprint) dirs.Usage { return f.scratch })
 	if worst != nil && s.of(s.free)+scratch >= s.margin && 2*s.of(worst.scratch) >= s.of(worst.total()) {
 		g.evict(ctx, worst.app, fmt.Sprintf("the disk of %s was too full to use for %s, and this application's scratch files took the most of it, %s",
-			s.dir, english.Duration(scratchPatience), s.words(s.of(worst.scratch))))
+			s.dir, english.Duration(g.scratchPatience()), s.words(s.of(worst.scratch))))
 	}
 }
 
@@ -222,7 +223,7 @@ func (s *shortage) culprit(prints []*footprint, part func(footprint) dirs.Usage)
 }
 
 func (g *diskGuard) flushLogs(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, scratchPatience)
+	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
 	g.logs.Flush(ctx)
 }

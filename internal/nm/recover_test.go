@@ -153,12 +153,18 @@ func TestJournalStaysSmall(t *testing.T) {
 	n.succeed(lasting)
 }
 
-// The sample is of a node whose host has since restarted.
-func TestStateFormat1StillOpens(t *testing.T) {
+// Each sample is of a node whose host has since restarted.
+func TestStateOfEachFormatStillOpens(t *testing.T) {
 	t.Parallel()
+	for _, sample := range []string{"format-1", "format-2"} {
+		t.Run(sample, func(t *testing.T) { openSample(t, sample) })
+	}
+}
+
+func openSample(t *testing.T, sample string) {
 	rm := startRM(t)
 	config := rm.config(t)
-	require.NoError(t, os.CopyFS(config.DataDir, os.DirFS("testdata/format-1")))
+	require.NoError(t, os.CopyFS(config.DataDir, os.DirFS("testdata/"+sample)))
 	rm.epoch.Store(3)
 	n := startNode(t, rm, config)
 	require.Equal(t, []string{"application_1700000000000_0001"}, rm.awaitHello(t, 1).Apps)

@@ -62,6 +62,7 @@ func TestEnvironmentHasNothingOfTheNodeManagers(t *testing.T) {
 	require.NotContains(t, env, "hidden")
 	for _, want := range []string{
 		"CONTAINER_ID=" + id + "\n", "HEDDLE_NODE_ID=" + n.info.Id, "HEDDLE_RM=" + n.master.address, "NM_HOST=127.0.0.1", "NM_PORT=", "NM_HTTP_PORT=",
+		"HEDDLE_APP_ID=" + testApp.String() + "\n", "HEDDLE_MEMORY_MIB=256\n", "HEDDLE_VCORES=1\n",
 		"USER=alice", "LOGNAME=alice", "HOME=", "JAVA_HOME=/opt/java", "SITE=here", "LOCAL_DIRS=", "LOG_DIRS=", id + "/container_tokens",
 	} {
 		require.Contains(t, env, want)

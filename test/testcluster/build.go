@@ -98,6 +98,9 @@ func compile(dir, pkg, binary string, race bool) error {
 	return os.Chmod(binary, 0o755)
 }
 
+// ReleasedCommit is the last release, from which an upgrade must work.
+const ReleasedCommit = "f148862"
+
 // BinaryAt builds heddle as it was at an earlier commit, which the checkout's history must have.
 func BinaryAt(t testing.TB, commit string) string {
 	t.Helper()

@@ -18,12 +18,10 @@ import (
 	"heddle/test/testcluster"
 )
 
-const releasedCommit = "f148862"
-
 func TestMain(m *testing.M) { testcluster.Main(m) }
 
 func TestJobsAndStateOutlastAnUpgrade(t *testing.T) {
-	released := testcluster.BinaryAt(t, releasedCommit)
+	released := testcluster.BinaryAt(t, testcluster.ReleasedCommit)
 	t.Run("bbolt", func(t *testing.T) { upgrade(t, testcluster.Options{Heddle: released}) })
 	t.Run("etcd", func(t *testing.T) {
 		files := testcluster.NewShell(t)

@@ -123,11 +123,13 @@ func (c *client) stop(name string, grace time.Duration) {
 	_ = c.channel.send(request{Name: name, Stop: &grace})
 }
 
-func (c *client) forget(name string) {
-	_ = c.channel.send(request{Name: name, Forget: true})
+func (c *client) forget(name string) { c.dismiss(request{Name: name, Forget: true}) }
+
+func (c *client) dismiss(r request) {
+	_ = c.channel.send(r)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if delete(c.wards, name); c.retired && len(c.wards) == 0 {
+	if delete(c.wards, r.Name); c.retired && len(c.wards) == 0 {
 		c.hangUp()
 	}
 }
@@ -145,7 +147,7 @@ func (c *client) retire() {
 				c.stop(name, 0)
 				select {
 				case <-n.ended:
-					c.forget(name)
+					c.dismiss(request{Name: name, Forget: true, Unknown: true})
 				case <-c.gone:
 				}
 			}()

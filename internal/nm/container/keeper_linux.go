@@ -64,10 +64,16 @@ type keeper struct {
 
 // ward is a container, from its start until its result is on record.
 type ward struct {
-	statusFile string
+	handle Handle
 	// stop has the grace period as its cause.
 	stop  context.CancelCauseFunc
 	state event
+}
+
+func (w *ward) remove() {
+	var f family
+	f.init(w.handle)
+	_ = f.group.remove() // there is nobody to tell
 }
 
 // stopAfter is the grace period of a stop.
@@ -146,7 +152,7 @@ func (k *keeper) obey(manager *channel, r request) {
 	case r.Start != nil:
 		fds, err := manager.claim(r.Start.Files)
 		stopped, stop := context.WithCancelCause(context.Background())
-		w = &ward{statusFile: r.Start.Handle.StatusFile, stop: stop, state: event{Name: r.Name}}
+		w = &ward{handle: r.Start.Handle, stop: stop, state: event{Name: r.Name}}
 		k.wards[r.Name] = w
 		go k.start(stopped, w, r.Start, fds, err)
 	case w == nil:
@@ -154,6 +160,9 @@ func (k *keeper) obey(manager *channel, r request) {
 		w.stop(stopAfter(*r.Stop))
 	case r.Forget && w.state.Ended != nil:
 		delete(k.wards, r.Name)
+		if r.Unknown {
+			w.remove()
+		}
 	}
 }
 
@@ -225,7 +234,7 @@ func (k *keeper) leaveResults() (all bool) {
 			continue
 		}
 		content, err := json.Marshal(w.state.Ended)
-		if err != nil || os.WriteFile(w.statusFile, content, 0o600) != nil {
+		if err != nil || os.WriteFile(w.handle.StatusFile, content, 0o600) != nil {
 			all = false
 			continue
 		}

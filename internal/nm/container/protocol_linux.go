@@ -23,6 +23,8 @@ type request struct {
 	Stop *time.Duration `json:"stop_ns,omitempty"`
 	// Forget says that its result is on record.
 	Forget bool `json:"forget,omitempty"`
+	// Unknown, with Forget, says that the NodeManager has no handle, and leaves its cgroups to the keeper.
+	Unknown bool `json:"unknown,omitempty"`
 }
 
 // startRequest comes with descriptors: the two logs, then any namespaces.

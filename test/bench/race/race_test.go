@@ -1,6 +1,6 @@
 //go:build bench && linux
 
-// Package race runs Heddle, Hadoop YARN and Slurm in turn on the same work,
+// Package race runs Heddle, Hadoop YARN, Slurm and HyperQueue in turn on the same work,
 // checks their results, and prints medians, spreads and ratios.
 package race
 
@@ -53,6 +53,10 @@ type race struct {
 // own: YARN takes no credentials, and must not be reachable from elsewhere.
 func begin(t *testing.T) *race {
 	hadoopJars(t)
+	return beginWithoutYARN(t)
+}
+
+func beginWithoutYARN(t *testing.T) *race {
 	if !testcluster.InOwnNetwork(t) {
 		return nil
 	}
