@@ -25,6 +25,7 @@ http_port: 8042
 # memory: 56g
 # vcores: 16
 # Countable resources. Their units are numbered from 0, and named in each container's environment.
+# NVIDIA and AMD GPUs are found by themselves. A count of gpu here offers that many instead, and 0 none.
 # resources: {gpu: 2}
 # The device files of each unit. Under a root NodeManager with cgroups, a container can open only its own.
 # device_files: {gpu: [[/dev/nvidia0], [/dev/nvidia1]]}
@@ -54,11 +55,16 @@ kill_grace: 1s
 # Leave containers running on SIGTERM, for the next start to adopt, as in an upgrade.
 keep_containers_on_stop: false
 
+# The runtime for container images, by name or path. A node without it, or that is not root, is given no such work.
+runc: runc
+# Host paths that containers in images see, each at its own path. :ro makes one read-only.
+# mounts: [/data, "/opt/models:ro"]
+
 # Where containers' files go, one directory for each disk. The default is local in data_dir.
 # local_dirs: [/disk1/heddle, /disk2/heddle]
-# Shipped files that no container uses are deleted while the cache is above this.
+# Shipped files and image layers that no container uses are deleted while the cache is above this.
 cache_size: 10g
-# The most that the shipped files of one container may come to, with archives unpacked.
+# The most that the shipped files of one container may come to, with archives unpacked. It also bounds an image.
 max_shipped_size: 16g
 # The most that one application may keep in the local directories. 0 leaves it to min_free_space.
 max_scratch_size: 0

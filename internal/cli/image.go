@@ -2,6 +2,7 @@ package cli
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -105,7 +106,7 @@ func shipImage(ctx context.Context, c *client.Client, path string) (*heddlev1.Sh
 	}
 	defer os.Remove(packed.Name())
 	writer := tar.NewWriter(packed)
-	if err := errors.Join(writer.AddFS(os.DirFS(path)), writer.Close(), packed.Close()); err != nil {
+	if err := cmp.Or(writer.AddFS(os.DirFS(path)), writer.Close(), packed.Close()); err != nil {
 		return nil, err
 	}
 	file, err := c.Ship(ctx, packed.Name())

@@ -64,6 +64,7 @@ type Agent struct {
 	identity    *identity
 	disks       *disks
 	shm         *sharedMemory
+	images      images
 	logs        *logs.Collector
 
 	// These are made from them.
@@ -120,6 +121,7 @@ func (a *Agent) openRuntime() (err error) {
 	if a.accounts, err = newAccounts(*a.config, account.Self()); err != nil {
 		return err
 	}
+	a.config.discoverGPUs(a.log)
 	if a.deviceFiles, err = findDeviceFiles(a.config.DeviceFiles); err != nil {
 		return err
 	}
@@ -164,6 +166,11 @@ func (a *Agent) openDirs() (err error) {
 		a.log.Info("containers share the host's /dev/shm", zap.NamedError("because", err))
 	}
 	a.closers = append(a.closers, a.disks.close, a.shm.close)
+	if a.images = openImages(a.config, a.disks); a.images.runtime != nil {
+		a.info.Features = append(a.info.Features, heddlev1.FeatureImages)
+	} else {
+		a.log.Info("this node runs no container images", zap.NamedError("because", a.images.missing))
+	}
 	a.logs, err = logs.New(logs.Config{
 		Settings: a.config.Logs, Dir: a.disks.logDir(), NodeID: a.info.Id, Logger: a.log.Logger, OnStatus: a.outbox.logStatus,
 		OnOverLimit: func(id ids.Container, reason string) {
@@ -190,7 +197,7 @@ func (a *Agent) assemble() {
 		cache: a.disks.cache, logs: a.logs, roster: a.roster,
 		launcher: &launcher{
 			config: a.config, log: a.log, info: a.info, ports: a.ports, ca: a.identity.ca, rm: a.rm, state: a.state,
-			disks: a.disks, deviceFiles: a.deviceFiles, logs: a.logs, runtime: a.runtime, roster: a.roster, services: a.services,
+			disks: a.disks, deviceFiles: a.deviceFiles, images: a.images, logs: a.logs, runtime: a.runtime, roster: a.roster, services: a.services,
 		},
 	}
 	a.admission = &admission{

@@ -23,6 +23,9 @@ type app struct {
 	// memory is the bytes that its running tasks have, and mostMemory the most that they ever had together.
 	memory, mostMemory int64
 
+	// images has the digest that it uses for each reference.
+	images sync.Map
+
 	// mu orders writes to the journal, and is taken before roster.mu. The record
 	// is set when prepared is, and only its ServiceData and Evicted change after that.
 	mu sync.Mutex

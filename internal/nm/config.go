@@ -17,6 +17,8 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/english"
 	"heddle/internal/nm/container"
+	"heddle/internal/nm/gpu"
+	"heddle/internal/nm/image"
 	"heddle/internal/nm/logs"
 	"heddle/internal/resource"
 )
@@ -58,6 +60,9 @@ type Config struct {
 	KillGrace            time.Duration     `yaml:"kill_grace"`
 	KeepContainersOnStop bool              `yaml:"keep_containers_on_stop"`
 
+	Runc   string   `yaml:"runc"`
+	Mounts []string `yaml:"mounts"`
+
 	LocalDirs      []string      `yaml:"local_dirs"`
 	CacheSize      resource.Size `yaml:"cache_size"`
 	MaxShippedSize resource.Size `yaml:"max_shipped_size"`
@@ -72,6 +77,10 @@ type Config struct {
 
 	// Dev runs every container as this process's own account, and ends them all on stop.
 	Dev bool `yaml:"-"`
+
+	// gpus are what was found on gpuHost.
+	gpuHost gpu.Host
+	gpus    gpu.Set
 }
 
 // DefaultConfig offers the whole host, on loopback. RM and DataDir are left to the caller.
@@ -86,6 +95,7 @@ func DefaultConfig() Config {
 		Enforcement:       "auto",
 		ProcessesPerVCore: 1024,
 		KillGrace:         time.Second,
+		Runc:              "runc",
 		CacheSize:         10 * resource.GiB,
 		MaxShippedSize:    16 * resource.GiB,
 		MinFreeSpace:      resource.GiB,
@@ -138,6 +148,9 @@ func (c *Config) validate() error {
 		}
 	}
 	if _, err := new(resource.Catalog).DeclareAll(c.capacity()); err != nil {
+		return err
+	}
+	if _, err := image.ParseMounts(c.Mounts); err != nil {
 		return err
 	}
 	if c.HealthScript != "" {

@@ -85,21 +85,12 @@ func (f deviceFiles) hiddenFrom(own map[string][]int) []container.Device {
 	return slices.DeleteFunc(hidden, func(device container.Device) bool { return slices.Contains(allowed, device) })
 }
 
-// deviceVariables names a container's units. An empty list hides the node's GPUs from a container that has none.
-func deviceVariables(name string, indexes []int, fenced bool) map[string]string {
-	onHost, inside := make([]string, len(indexes)), make([]string, len(indexes))
+// deviceVariables names a container's units of a resource.
+func deviceVariables(name string, indexes []int) map[string]string {
+	texts := make([]string, len(indexes))
 	for i, index := range indexes {
-		onHost[i], inside[i] = strconv.Itoa(index), strconv.Itoa(i)
+		texts[i] = strconv.Itoa(index)
 	}
 	variable := "HEDDLE_RESOURCE_" + strings.NewReplacer(".", "_", "/", "_", "-", "_").Replace(strings.ToUpper(name))
-	variables := map[string]string{variable: strings.Join(onHost, ",")}
-	if name == "gpu" {
-		// Drivers number only the GPUs that they can open.
-		visible := variables[variable]
-		if fenced {
-			visible = strings.Join(inside, ",")
-		}
-		variables["CUDA_VISIBLE_DEVICES"], variables["ROCR_VISIBLE_DEVICES"] = visible, visible
-	}
-	return variables
+	return map[string]string{variable: strings.Join(texts, ",")}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/nm/gpu"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -52,7 +53,12 @@ func (l *launcher) environmentOf(t *task, logDir string, spec *heddlev1.LaunchSp
 		e.fixed["HADOOP_TOKEN_FILE_LOCATION"] = filepath.Join(t.Dir, hadoopTokens)
 	}
 	for name := range l.config.Resources {
-		maps.Copy(e.fixed, deviceVariables(name, t.Devices[name], l.deviceFiles.fenced(name)))
+		maps.Copy(e.fixed, deviceVariables(name, t.Devices[name]))
+	}
+	if _, offered := l.config.Resources[gpu.Resource]; offered {
+		// An image has no device files but those that it is given.
+		fenced := l.deviceFiles.fenced(gpu.Resource) || spec.InImage()
+		maps.Copy(e.fixed, l.config.gpus.Variables(t.Devices[gpu.Resource], fenced))
 	}
 	return e
 }

@@ -63,7 +63,7 @@ func (s *surveyor) survey(places ...string) map[*app]*footprint {
 	for _, t := range subjects {
 		f := prints[t.app]
 		if f.tasks[t.task] = (dirs.Usage{}); slices.Contains(roots, filepath.Dir(filepath.Dir(t.dir))) {
-			f.tasks[t.task] = dirs.Measure(t.dir)
+			f.tasks[t.task] = dirs.Measure(t.dir).Plus(dirs.Measure(bundleOf(t.dir)))
 		}
 		for _, entry := range t.cached {
 			if hasCache && !counted[use{t.app, entry}] {

@@ -29,6 +29,7 @@ type launcher struct {
 	state       *stateDir
 	disks       *disks
 	deviceFiles deviceFiles
+	images      images
 	logs        *logs.Collector
 	runtime     *container.Runtime
 	roster      *roster
@@ -80,7 +81,11 @@ func (l *launcher) plan(t *task, spec *heddlev1.LaunchSpec) (logDir string, err 
 
 // start returns once the keeper has started the command or failed to, which the process's result then says.
 func (l *launcher) start(t *task, spec *heddlev1.LaunchSpec, logDir string, files *logFiles) (*container.Process, error) {
-	command, err := l.prepare(t, spec, logDir)
+	in, err := l.fetchImage(t, spec, files.prelaunchOut)
+	if err != nil {
+		return nil, err
+	}
+	command, err := l.prepare(t, spec, in, logDir)
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +94,11 @@ func (l *launcher) start(t *task, spec *heddlev1.LaunchSpec, logDir string, file
 	}
 	fmt.Fprintf(files.prelaunchOut, "Launching %s as %s in %s, with %s and limits by %s\n",
 		command.Argv[0], t.app.Account.Name, t.Dir, english.Count(len(spec.Files), "shipped file"), t.Process.Mode)
+	if in != nil {
+		if command, err = l.wrap(t, in, command, logDir); err != nil {
+			return nil, err
+		}
+	}
 	command.Stdout, command.Stderr = files.stdout, files.stderr
 	process, err := l.runtime.Start(t.Process, command)
 	if err != nil {
@@ -105,9 +115,12 @@ func (l *launcher) start(t *task, spec *heddlev1.LaunchSpec, logDir string, file
 }
 
 // prepare furnishes a task's directory, and returns the command to run there.
-func (l *launcher) prepare(t *task, spec *heddlev1.LaunchSpec, logDir string) (container.Spec, error) {
+func (l *launcher) prepare(t *task, spec *heddlev1.LaunchSpec, in *imageLaunch, logDir string) (command container.Spec, err error) {
 	l.furnishByServices(t.stopped, spec)
 	env := l.environmentOf(t, logDir, spec)
+	if in != nil {
+		env.inImage(in.Env, len(l.driverOf(t)) > 0)
+	}
 	argv, variables, script := spec.Argv, env.with(spec.Env), ""
 	if spec.Shell != "" {
 		argv, variables, script = []string{"/bin/bash", "./" + launchScript}, env.with(nil), env.script(spec)
@@ -115,11 +128,14 @@ func (l *launcher) prepare(t *task, spec *heddlev1.LaunchSpec, logDir string) (c
 	if err := l.furnish(t, spec, script); err != nil {
 		return container.Spec{}, err
 	}
-	path, err := checkProgram(t.app.Account, t.Dir, variables["PATH"], argv[0])
-	return container.Spec{
-		Path: path, Argv: argv, Env: environ(variables), Dir: t.Dir, Account: t.app.Account,
+	command = container.Spec{
+		Argv: argv, Env: environ(variables), Dir: t.Dir, Account: t.app.Account,
 		Grace: l.config.KillGrace, Namespaces: t.app.namespaces,
-	}, err
+	}
+	if in == nil {
+		command.Path, err = checkProgram(t.app.Account, t.Dir, variables["PATH"], argv[0], "on this node")
+	}
+	return command, err
 }
 
 // furnish makes a task's directory. Its account gets it last, and so cannot plant links for the NodeManager to follow.
@@ -163,13 +179,22 @@ func (l *launcher) localize(t *task, spec *heddlev1.LaunchSpec) error {
 	if len(spec.Files) == 0 {
 		return nil
 	}
-	pins, err := l.disks.cache.Place(t.stopped, t.Dir, localize.Owner{
+	pins, err := l.disks.cache.Place(t.stopped, t.Dir, l.ownerOf(t, spec), spec.Files)
+	l.keepCached(t, pins)
+	return err
+}
+
+func (l *launcher) ownerOf(t *task, spec *heddlev1.LaunchSpec) localize.Owner {
+	return localize.Owner{
 		User: t.Claims.User, Account: t.app.Account, Secrets: spec.Secrets,
 		Download: func(ctx context.Context, digest string, to io.Writer) error {
 			return l.rm.download(ctx, t.Claims.User, digest, to)
 		},
 		Uses: func(name string) { l.roster.change(func() { t.fetching = append(t.fetching, name) }) },
-	}, spec.Files)
-	l.log.warn("record a container's files", l.roster.record(t, func() { t.Cached, t.fetching = slices.Clip(pins), nil }))
-	return err
+	}
+}
+
+// keepCached records cache entries, which stay pinned until the task ends.
+func (l *launcher) keepCached(t *task, pins []string) {
+	l.log.warn("record a container's files", l.roster.record(t, func() { t.Cached, t.fetching = slices.Concat(t.Cached, pins), nil }))
 }

@@ -32,9 +32,10 @@ func cannotStart(code int32, format string, arguments ...any) error {
 }
 
 // checkProgram returns the path at which the account finds program from dir, or says why it cannot start it more clearly than a shell would.
-func checkProgram(as account.Account, dir, searchPath, program string) (path string, err error) {
+// where says whose files these are.
+func checkProgram(as account.Account, dir, searchPath, program, where string) (path string, err error) {
 	err = as.Do(func() (err error) {
-		path, err = findProgram(dir, searchPath, program)
+		path, err = findProgram(dir, searchPath, program, where)
 		return err
 	})
 	if err != nil {
@@ -51,7 +52,7 @@ func checkProgram(as account.Account, dir, searchPath, program string) (path str
 	if bytes.HasPrefix(head, []byte("\x7fELF")) {
 		return path, nil
 	}
-	return path, as.Do(func() error { return checkInterpreter(dir, program, head[:n]) })
+	return path, as.Do(func() error { return checkInterpreter(dir, program, where, head[:n]) })
 }
 
 func within(dir, path string) string {
@@ -61,12 +62,12 @@ func within(dir, path string) string {
 	return dir + "/" + path
 }
 
-func findProgram(dir, searchPath, program string) (string, error) {
+func findProgram(dir, searchPath, program, where string) (string, error) {
 	if strings.Contains(program, "/") {
 		info, err := os.Stat(within(dir, program))
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
-			return "", cannotStart(exitNotFound, "command not found: %q does not exist on this node; ship a program with --file", program)
+			return "", cannotStart(exitNotFound, "command not found: %q does not exist %s; ship a program with --file", program, where)
 		case err != nil:
 			return "", cannotStart(exitCannotRun, "cannot run %q: %v", program, errors.Unwrap(err))
 		case !isProgram(info):
@@ -89,7 +90,7 @@ func findProgram(dir, searchPath, program string) (string, error) {
 func isProgram(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Mode()&0o111 != 0 }
 
 // checkInterpreter looks at a script's first line, whose faults the kernel reports as if the script were missing.
-func checkInterpreter(dir, program string, head []byte) error {
+func checkInterpreter(dir, program, where string, head []byte) error {
 	if bytes.HasPrefix(head, []byte("\ufeff#!")) {
 		return cannotStart(exitCannotRun, "cannot run %q: it begins with a byte order mark; save it as UTF-8 without one", program)
 	}
@@ -103,7 +104,7 @@ func checkInterpreter(dir, program string, head []byte) error {
 		return cannotStart(exitCannotRun, "cannot run %q: it has Windows (CRLF) line endings; convert it, as with dos2unix", program)
 	}
 	if _, err := os.Stat(within(dir, interpreter[0])); errors.Is(err, fs.ErrNotExist) {
-		return cannotStart(exitCannotRun, "cannot run %q: its interpreter %q does not exist on this node", program, interpreter[0])
+		return cannotStart(exitCannotRun, "cannot run %q: its interpreter %q does not exist %s", program, interpreter[0], where)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/nm/image"
 	"heddle/internal/resource"
 )
 
@@ -37,6 +38,9 @@ func CheckSpec(spec *heddlev1.LaunchSpec) error {
 		if err := check(spec); err != nil {
 			return err
 		}
+	}
+	if _, err := image.RequestOf(spec); err != nil {
+		return err
 	}
 	return checkEnv(spec.Env)
 }

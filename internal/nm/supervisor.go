@@ -155,6 +155,9 @@ func (s *supervisor) clear(t *task, process *container.Process) {
 	if process != nil {
 		s.log.warn("remove a container's cgroup", process.Release())
 	}
+	if t.Dir != "" {
+		s.log.warn("remove a container's bundle", dirs.Remove(bundleOf(t.Dir)))
+	}
 	// Most directories hold only an empty tmp, and two calls are then far cheaper than a walk.
 	if t.Dir != "" && (syscall.Rmdir(filepath.Join(t.Dir, tmpDir)) != nil || syscall.Rmdir(t.Dir) != nil) {
 		s.log.warn("remove a container's directory", dirs.Remove(t.Dir))

@@ -42,3 +42,6 @@ func Members([]*Process) [][]int                        { return nil }
 func Sample([]*Process) []Usage                         { return nil }
 
 func (*Process) Wait(context.Context, time.Duration, func()) (Result, bool) { return Result{}, false }
+
+// Execute needs Linux.
+func Execute(string, []string) (int, error) { return 0, errors.ErrUnsupported }

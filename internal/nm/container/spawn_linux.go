@@ -118,6 +118,11 @@ func (s *spawner) returnToHost() {
 	}
 }
 
+// Execute starts a program as a keeper would, with this process's own account, files and environment.
+func Execute(path string, argv []string) (pid int, err error) {
+	return execute(Spec{Path: path, Argv: argv}, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: true}})
+}
+
 func execute(spec Spec, attributes *syscall.ProcAttr) (int, error) {
 	pid, err := syscall.ForkExec(spec.Path, spec.Argv, attributes)
 	if errors.Is(err, syscall.ENOEXEC) {

@@ -8,7 +8,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -73,30 +72,20 @@ func Discover(ctx context.Context, host Host) (Set, error) {
 	return Set{}, err
 }
 
-// Files returns the device files of some units, without the shared ones.
-func (s Set) Files(units []int) (files []string) {
-	for _, unit := range units {
-		if unit < len(s.Cards) {
-			files = append(files, s.Cards[unit].File)
-		}
-	}
-	return files
-}
-
 // Variables returns what makes programs use exactly the given units; an empty
 // list hides every card. A fenced container can open no other card's file, so
 // the vendor's runtime numbers its own from 0.
 //
 // Only one variable is ever set. ROCm honours both vendors', and applies the second to what the first has left.
 func (s Set) Variables(units []int, fenced bool) map[string]string {
-	found := len(s.Files(units)) == len(units)
 	names := make([]string, len(units))
 	for i, unit := range units {
 		switch {
-		case found && s.Vendor == NVIDIA:
+		case fenced:
+			names[i] = strconv.Itoa(i)
+		case unit < len(s.Cards) && s.Cards[unit].UUID != "":
+			// CUDA puts the fastest card first, so its numbers need not be those of nvidia-smi.
 			names[i] = s.Cards[unit].UUID
-		case found && fenced:
-			names[i] = strconv.Itoa(slices.Index(slices.Sorted(slices.Values(units)), unit))
 		default:
 			names[i] = strconv.Itoa(unit)
 		}

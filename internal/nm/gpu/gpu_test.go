@@ -59,9 +59,8 @@ func TestNVIDIACardsAreNamedByUUID(t *testing.T) {
 		Shared: []string{host.path("dev/nvidiactl"), host.path("dev/nvidia-uvm")},
 		Driver: []string{"/lib64/libcuda.so.1", "/lib64/libnvidia-ml.so.1", host.path("bin/nvidia-smi")},
 	}, set)
-	for _, fenced := range []bool{false, true} {
-		require.Equal(t, map[string]string{"CUDA_VISIBLE_DEVICES": "GPU-bb"}, set.Variables([]int{1}, fenced))
-	}
+	require.Equal(t, map[string]string{"CUDA_VISIBLE_DEVICES": "GPU-bb"}, set.Variables([]int{1}, false))
+	require.Equal(t, map[string]string{"CUDA_VISIBLE_DEVICES": "0"}, set.Variables([]int{1}, true))
 	require.Equal(t, map[string]string{"CUDA_VISIBLE_DEVICES": ""}, set.Variables(nil, false))
 }
 
@@ -70,7 +69,7 @@ func TestAMDCardsGetOneVariable(t *testing.T) {
 	set, err := Discover(t.Context(), host)
 	require.NoError(t, err)
 	require.Len(t, set.Cards, 10)
-	require.Equal(t, []string{host.path("dev/dri/renderD130"), host.path("dev/dri/renderD138")}, set.Files([]int{1, 9}))
+	require.Equal(t, []string{host.path("dev/dri/renderD130"), host.path("dev/dri/renderD138")}, []string{set.Cards[1].File, set.Cards[9].File})
 	require.Equal(t, map[string]string{"ROCR_VISIBLE_DEVICES": "1,9"}, set.Variables([]int{1, 9}, false))
 	require.Equal(t, map[string]string{"ROCR_VISIBLE_DEVICES": "0,1"}, set.Variables([]int{1, 9}, true))
 }
@@ -79,7 +78,7 @@ func TestCardsThatAreOnlyCountedKeepTheirNumbers(t *testing.T) {
 	set, err := Discover(t.Context(), madeUpHost(t, nil))
 	require.NoError(t, err)
 	require.Zero(t, set)
-	require.Equal(t, map[string]string{"CUDA_VISIBLE_DEVICES": "2,3"}, set.Variables([]int{2, 3}, true))
+	require.Equal(t, map[string]string{"CUDA_VISIBLE_DEVICES": "2,3"}, set.Variables([]int{2, 3}, false))
 }
 
 func TestABrokenDriverIsReported(t *testing.T) {

@@ -45,6 +45,9 @@ func (c *Cache) Hold(ctx context.Context, key string, uses func(name string), wr
 	}
 }
 
+// Dir is where all entries are.
+func (c *Cache) Dir() string { return c.dir }
+
 // Located is a user's file that the NodeManager reads itself, with that user's rights.
 type Located struct {
 	from  source
