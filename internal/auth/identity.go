@@ -57,3 +57,17 @@ func Caller(ctx context.Context) Identity {
 	identity, _ := ctx.Value(identityKey{}).(Identity)
 	return identity
 }
+
+// An Action is something that a caller may be allowed to do to one application.
+type Action int
+
+const (
+	// Inspect is to read its logs, reports, diagnostics and history page.
+	Inspect Action = iota
+	// Operate is to open its own pages while it runs.
+	Operate
+	// Control is to kill or move it.
+	Control
+	// ActAsMaster is to get the token of its unmanaged ApplicationMaster.
+	ActAsMaster
+)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -24,53 +23,10 @@ func liveAppIDs() cobra.CompletionFunc {
 	return complete(appIDs(heddlev1.App_ACCEPTED, heddlev1.App_RUNNING))
 }
 
-func newAppListCommand() *cobra.Command {
-	request := &heddlev1.ListAppsRequest{}
-	var states []string
-	cmd := withJSON(&cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List applications, newest first",
-		Args: takes(), ValidArgsFunction: cobra.NoFileCompletions,
-		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			for _, name := range states {
-				state, known := heddlev1.App_State_value[strings.ToUpper(strings.TrimSpace(name))]
-				if !known {
-					return usageError(cmd, "unknown state %q: the states are accepted, running, finished, failed and killed", name)
-				}
-				request.States = append(request.States, heddlev1.App_State(state))
-			}
-			if request.Limit < 0 {
-				return usageError(cmd, "--limit cannot be negative")
-			}
-			return nil
-		},
-		RunE: connected(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-			list, err := c.ListApps(cmd.Context(), request)
-			if err != nil {
-				return err
-			}
-			return report(cmd, list.Apps, func(w io.Writer) { writeApps(w, list.Apps) })
-		}),
-	})
-	flags := cmd.Flags()
-	flags.StringSliceVar(&states, "state", nil, "only these `STATES`: accepted, running, finished, failed, killed")
-	flags.StringVarP(&request.User, "user", "u", "", "only those of `USER`")
-	flags.StringVarP(&request.Queue, "queue", "q", "", "only those in or beneath `QUEUE`")
-	flags.StringSliceVar(&request.Types, "type", nil, "only these `TYPES`, such as MAPREDUCE or SPARK")
-	flags.Int32Var(&request.Limit, "limit", 0, "only the newest `N`")
-	completeFlag(cmd, "queue", leafQueues)
-	return cmd
-}
-
-func writeApps(w io.Writer, apps []*heddlev1.App) {
-	table := console.NewTable(w, "ID", "STATE", "RESULT", "USER", "QUEUE", "TYPE", "PROGRESS", "CONTAINERS", "MEMORY", "TIME", "NAME")
-	for _, app := range apps {
-		table.Row(app.Id, app.State, result(app), app.User, app.Queue, app.Type, percent(app), app.ContainersRunning,
-			memory(app.Allocated), console.Span(app.SubmittedAtMs, app.FinishedAtMs), app.Name)
-	}
-	table.Flush()
-}
-
 func result(app *heddlev1.App) string {
+	if app.Ended() {
+		return console.Outcome(app)
+	}
 	if app.FinalStatus == heddlev1.FinalStatus_UNDEFINED {
 		return ""
 	}

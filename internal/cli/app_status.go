@@ -28,16 +28,21 @@ func newAppStatusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			list, err := c.ListContainers(cmd.Context(), &heddlev1.ListContainersRequest{AppId: app.Id})
+			request := &heddlev1.ListContainersRequest{AppId: app.Id}
+			if asJSON, _ := cmd.Flags().GetBool("json"); !all && !asJSON {
+				request.EndedLimit = shownContainers
+			}
+			list, err := c.ListContainers(cmd.Context(), request)
 			if err != nil {
 				return err
 			}
 			object := console.Object(app)
 			object["containers"] = console.Plain(list.Containers)
+			object["containers_left_out"], object["containers_missing"] = list.LeftOut, list.Missing
 			return report(cmd, object, func(w io.Writer) {
 				writeApp(w, app)
 				writeAttempts(w, app.Attempts)
-				writeNotableContainers(w, list.Containers, all)
+				writeNotableContainers(w, list, all)
 			})
 		}),
 	})
@@ -67,9 +72,15 @@ func writeApp(w io.Writer, app *heddlev1.App) {
 		console.Field(w, "Reserved", amount(app.Reserved))
 		console.Field(w, "Pending", amount(app.Pending))
 	}
+	if app.ContainersEnded > 0 {
+		console.Field(w, "Ended", fmt.Sprintf("%s, of which %d failed", english.Count(app.ContainersEnded, "container"), app.ContainersFailed))
+	}
 	console.Field(w, "Memory", fmt.Sprintf("%d MiB-seconds allocated; the largest container peaked at %s",
 		app.MemoryMibSeconds, resource.Size(app.Usage.GetPeakMemoryBytes())))
 	console.Field(w, "CPU", fmt.Sprintf("%d vcore-seconds allocated; %s used", app.VcoreSeconds, cpuTime(app.Usage)))
+	if app.GpuSeconds > 0 {
+		console.Field(w, "GPU", fmt.Sprintf("%d GPU-seconds allocated", app.GpuSeconds))
+	}
 	if preempted := app.PreemptedContainers + app.PreemptedMasters; preempted > 0 {
 		console.Field(w, "Preempted", fmt.Sprintf("%s and %s (%s)", english.Count(app.PreemptedContainers, "container"),
 			english.Count(app.PreemptedMasters, "ApplicationMaster"), resource.Format(app.Preempted)))
@@ -106,21 +117,30 @@ func writeAttempts(w io.Writer, attempts []*heddlev1.Attempt) {
 }
 
 // writeNotableContainers gives up succeeded containers first when there are too many to show.
-func writeNotableContainers(w io.Writer, containers []*heddlev1.Container, all bool) {
-	if all || len(containers) <= shownContainers {
-		writeContainers(w, containers)
-		return
+func writeNotableContainers(w io.Writer, list *heddlev1.ContainerList, all bool) {
+	containers, more := list.Containers, list.LeftOut
+	if !all && int64(len(containers))+more > shownContainers {
+		slices.SortStableFunc(containers, func(a, b *heddlev1.Container) int { return notability(b) - notability(a) })
+		shown := min(len(containers), shownContainers)
+		containers, more = containers[:shown], more+int64(len(containers)-shown)
 	}
-	rank := func(c *heddlev1.Container) int {
-		switch {
-		case c.State != heddlev1.Container_COMPLETE:
-			return 1
-		case c.ExitCode != 0:
-			return 0
-		}
+	writeContainers(w, containers)
+	if more > 0 && all {
+		fmt.Fprintf(w, "and %d earlier ones, which are too many to list\n", more)
+	} else if more > 0 {
+		fmt.Fprintf(w, "and %d more, which --all lists\n", more)
+	}
+	if list.Missing > 0 {
+		fmt.Fprintf(w, "The history has no record of %s.\n", english.Count(list.Missing, "more container"))
+	}
+}
+
+func notability(c *heddlev1.Container) int {
+	switch {
+	case heddlev1.IsFailure(c.ExitCode):
 		return 2
+	case c.State != heddlev1.Container_COMPLETE:
+		return 1
 	}
-	slices.SortStableFunc(containers, func(a, b *heddlev1.Container) int { return rank(a) - rank(b) })
-	writeContainers(w, containers[:shownContainers])
-	fmt.Fprintf(w, "and %d more, which --all lists\n", len(containers)-shownContainers)
+	return 0
 }

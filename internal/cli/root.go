@@ -50,6 +50,7 @@ func NewRoot() *cobra.Command {
 	addSection(root, "Look at a cluster:",
 		newStatusCommand(),
 		newTopCommand(),
+		newUsageCommand(),
 		newUICommand(),
 	)
 	addSection(root, "Run a cluster:",

@@ -36,8 +36,8 @@ func writeStatus(w io.Writer, config client.Config, s *heddlev1.ClusterStatus) {
 	console.Field(w, "Web UI", s.WebUrl)
 	console.Field(w, "User", s.Caller)
 	console.Field(w, "Nodes", cmp.Or(tally(s.Nodes), "none"))
-	console.Field(w, "Applications", fmt.Sprintf("%d running, %d pending, %d completed, %d failed, %d killed",
-		s.Apps.GetRunning(), s.Apps.GetPending(), s.Apps.GetCompleted(), s.Apps.GetFailed(), s.Apps.GetKilled()))
+	console.Field(w, "Applications", fmt.Sprintf("%d running, %d pending, %d succeeded, %d failed, %d killed",
+		s.Apps.GetRunning(), s.Apps.GetPending(), s.Apps.GetSucceeded(), s.Apps.GetFailed(), s.Apps.GetKilled()))
 	console.Field(w, "Containers", fmt.Sprintf("%d running, %d pending, %d reserved",
 		s.ContainersRunning, s.ContainersPending, s.ContainersReserved))
 	console.Field(w, "Waiting", tally(s.Waits))

@@ -9,48 +9,34 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/ids"
-	"heddle/internal/resource"
 	"heddle/internal/scheduler"
 	"heddle/internal/statepb"
 )
 
-// How many ended containers an application lists while it lives, and afterwards.
-const (
-	endedKeptLive  = 1000
-	endedKeptFinal = 100
-)
-
 type app struct {
-	id     ids.App
+	id ids.App
+	// record is stored with info as its Life.
 	record *statepb.App
-	// info is record.App: the part of the view that does not come from containers or the scheduler.
-	info *heddlev1.App
+	info   *heddlev1.App
 	// spec is nil once the application has ended, and sched once its containers have too.
 	spec  *heddlev1.AppSpec
 	sched *scheduler.App
 
 	containers map[string]*container
-	ended      []*heddlev1.Container
-	// nodes indexes info.Nodes, whose entries are replaced, never changed: views share them.
+	// nodes indexes info.Nodes, whose entries are replaced, never changed: facts share them.
 	nodes map[string]int
-	// nodesByLogs counts those entries, in the order of logsWorstLast.
-	nodesByLogs [len(logsWorstLast)]int32
 	// openLogs counts the nodes that have not finished with its logs.
 	openLogs int
 	lifetime timer
-	// heldMs sums the size of each ended container times the milliseconds it was held.
-	heldMs resource.Vector
 
 	session
 	recovery
 
-	effects   effects
-	forgotten bool
-	viewState
+	effects effects
 }
 
-func newApp(id ids.App, record *statepb.App) *app {
-	return &app{id: id, record: record, info: record.App, containers: map[string]*container{}, nodes: map[string]int{}}
+func newApp(id ids.App, record *statepb.App, info *heddlev1.App) *app {
+	return &app{id: id, record: record, info: info, containers: map[string]*container{}, nodes: map[string]int{}}
 }
 
 func (c *Cluster) findApp(text string) (*app, error) {
@@ -66,12 +52,12 @@ func (c *Cluster) findApp(text string) (*app, error) {
 
 // NoSuchApp is the error for an application that is not known.
 func NoSuchApp(id ids.App) error {
-	return refuse(ErrNotFound, "there is no application %s: it was never submitted, or has left the history", id)
+	return refuse(ErrNotFound, "there is no application %s: it was never submitted, or ended longer ago than history_retention", id)
 }
 
-// Kill ends an application. One that has ended stays as it is.
+// Kill ends an application, in the name of a user who may. One that has ended stays as it is.
 func (c *Cluster) Kill(by User, req *heddlev1.KillRequest) (*heddlev1.App, error) {
-	a, err := c.administered(by, req.AppId)
+	a, err := c.findApp(req.AppId)
 	if err != nil {
 		return nil, err
 	}
@@ -79,36 +65,33 @@ func (c *Cluster) Kill(by User, req *heddlev1.KillRequest) (*heddlev1.App, error
 	if req.Diagnostics != "" {
 		diagnostics += ": " + req.Diagnostics
 	}
-	c.kill(a, diagnostics)
-	return c.appView(a), nil
+	c.kill(a, by.Name, diagnostics)
+	return a.describe(), nil
 }
 
-// Move changes an application's queue, its priority, or both.
-func (c *Cluster) Move(by User, req *heddlev1.MoveRequest) (*heddlev1.App, error) {
-	a, err := c.administered(by, req.AppId)
+// Move changes an application's queue, its priority, or both, in the name of a user who may.
+func (c *Cluster) Move(by User, req *heddlev1.MoveRequest) error {
+	a, err := c.findApp(req.AppId)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if a.info.Ended() {
-		return nil, fmt.Errorf("%s has ended", a.id)
+		return fmt.Errorf("%s has ended", a.id)
 	}
 	if err := c.sched.Move(c.now, a.sched, by, req.Queue, req.Priority); err != nil {
-		return nil, err
+		return err
 	}
+	from := a.info.Queue
 	a.info.Queue, a.info.Priority = a.sched.Queue(), a.sched.Priority()
+	c.actOn(a, "app moved", by.Name, "from", from, "priority", fmt.Sprint(a.info.Priority))
 	c.mark(a, unsaved)
-	return c.appView(a), nil
+	return nil
 }
 
-func (c *Cluster) administered(by User, id string) (*app, error) {
-	a, err := c.findApp(id)
-	if err != nil {
-		return nil, err
-	}
-	if by.Admin || by.Name == a.info.User || a.sched != nil && c.sched.MayAdminister(by, a.sched) {
-		return a, nil
-	}
-	return nil, refuse(ErrDenied, "%s belongs to %s, and %s does not administer %s", a.id, a.info.User, by.Name, a.info.Queue)
+// AdministersQueueOf reports whether the ACLs of an application's queue make user its admin.
+func (c *Cluster) AdministersQueueOf(user User, id ids.App) bool {
+	a := c.apps[id]
+	return a != nil && a.sched != nil && c.sched.MayAdminister(user, a.sched)
 }
 
 func (c *Cluster) watchLifetime(a *app) {
@@ -117,35 +100,36 @@ func (c *Cluster) watchLifetime(a *app) {
 	}
 	lifetime := time.Duration(a.info.ExpiresAtMs-a.info.SubmittedAtMs) * time.Millisecond
 	c.timers.set(&a.lifetime, time.UnixMilli(a.info.ExpiresAtMs), func() {
-		c.kill(a, fmt.Sprintf("Killed at the end of its lifetime of %s", lifetime))
+		c.kill(a, ByCluster, fmt.Sprintf("Killed at the end of its lifetime of %s", lifetime))
 	})
 }
 
-func (c *Cluster) kill(a *app, diagnostics string) {
+func (c *Cluster) kill(a *app, by, diagnostics string) {
 	switch {
 	case a.info.Ended():
 	case a.attempt().State == heddlev1.Attempt_FINISHING:
 		c.complete(a)
 	default:
+		c.actOn(a, "app killed", by, "reason", shorten(diagnostics, maxNameBytes))
 		c.endAttempt(a, heddlev1.Attempt_KILLED)
 		a.info.FinalStatus, a.info.Diagnostics = heddlev1.FinalStatus_KILLED, shorten(diagnostics, maxDiagnosticsBytes)
-		c.end(a, heddlev1.App_KILLED)
+		c.end(a, heddlev1.App_KILLED, by)
 	}
 }
 
 // complete ends an application with the result that its master reported.
 func (c *Cluster) complete(a *app) {
 	c.endAttempt(a, heddlev1.Attempt_FINISHED)
-	c.end(a, heddlev1.App_FINISHED)
+	c.end(a, heddlev1.App_FINISHED, ByMaster)
 }
 
 func (c *Cluster) fail(a *app, diagnostics string) {
 	a.info.FinalStatus, a.info.Diagnostics = heddlev1.FinalStatus_FAILED, shorten(diagnostics, maxDiagnosticsBytes)
-	c.end(a, heddlev1.App_FAILED)
+	c.end(a, heddlev1.App_FAILED, ByCluster)
 }
 
 // end gives an application its final state, once its last attempt has ended.
-func (c *Cluster) end(a *app, state heddlev1.App_State) {
+func (c *Cluster) end(a *app, state heddlev1.App_State, by string) {
 	a.info.State, a.info.FinishedAtMs, a.spec = state, c.nowMs(), nil
 	if a.info.FinalStatus != heddlev1.FinalStatus_SUCCEEDED {
 		a.info.ExitCode = cmp.Or(a.info.ExitCode, 1)
@@ -153,6 +137,7 @@ func (c *Cluster) end(a *app, state heddlev1.App_State) {
 	if state != heddlev1.App_FINISHED {
 		a.info.TrackingUrl = ""
 	}
+	c.actOn(a, "app ended", by, "outcome", a.info.Outcome().Word(), "exit_code", fmt.Sprint(a.info.ExitCode))
 	c.timers.stop(&a.lifetime)
 	c.dropNews(a, false)
 	if c.liveByUser[a.info.User]--; c.liveByUser[a.info.User] == 0 {
@@ -177,26 +162,36 @@ func (c *Cluster) retireIfIdle(a *app) {
 	}
 	c.sched.RemoveApp(c.now, a.sched)
 	a.sched, a.recovery = nil, recovery{}
-	a.ended = slices.Clone(a.ended[max(0, len(a.ended)-endedKeptFinal):])
-	c.mark(a, unsaved)
 	c.history = append(c.history, a)
-	c.trimHistory()
 }
 
+// historySlack is how far the history may run over while its oldest application's logs are still being stored.
+const historySlack = 1000
+
 func (c *Cluster) trimHistory() {
-	for len(c.history) > c.cfg.History {
-		a := c.history[0]
-		c.history[0], c.history = nil, c.history[1:]
-		delete(c.apps, a.id)
-		delete(c.byKey, submissionKey{a.info.User, a.record.IdempotencyKey})
-		for id := range a.nodes {
-			if n := c.nodes[id]; n != nil {
-				delete(n.apps, a.info.Id)
-			}
-		}
-		a.forgotten = true
-		c.mark(a, unsaved)
+	for len(c.history) > c.cfg.History && (c.history[0].openLogs == 0 || len(c.history) > c.cfg.History+historySlack) {
+		c.forgetOldest()
 	}
+}
+
+// ForgetEndedBefore makes room sooner than Settings.History would.
+func (c *Cluster) ForgetEndedBefore(t time.Time) {
+	for len(c.history) > 0 && c.history[0].info.FinishedAtMs < t.UnixMilli() {
+		c.forgetOldest()
+	}
+}
+
+func (c *Cluster) forgetOldest() {
+	a := c.history[0]
+	c.history[0], c.history = nil, c.history[1:]
+	delete(c.apps, a.id)
+	delete(c.byKey, submissionKey{a.info.User, a.record.IdempotencyKey})
+	for id := range a.nodes {
+		if n := c.nodes[id]; n != nil {
+			delete(n.apps, a.info.Id)
+		}
+	}
+	c.pending.Facts.Forgotten = append(c.pending.Facts.Forgotten, a.id)
 }
 
 // inOrder lists a map's values by key, which keeps map order out of decisions.

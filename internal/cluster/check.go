@@ -26,7 +26,7 @@ func (c *Cluster) Check() error {
 		expect(n.sched == nil && len(n.containers) == 0 || n.sched != nil && n.sched.Allocated() == sizeOf(n.containers),
 			"the scheduler disagrees about what runs on %s", n.id)
 	}
-	expect(active == c.views.activeNodes, "%d nodes are active, but %d are counted", active, c.views.activeNodes)
+	expect(active == c.activeNodes, "%d nodes are active, but %d are counted", active, c.activeNodes)
 	live, retired := map[string]int{}, 0
 	for _, a := range c.apps {
 		for _, k := range a.containers {

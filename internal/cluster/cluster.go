@@ -2,9 +2,9 @@
 // nodes over the scheduler.
 //
 // It only decides. Events and the time go in through the methods of Cluster, and
-// Flush hands back the records to store and the messages to send. The caller
-// stores first, so no lifecycle needs a "saving" state. The same events give the
-// same decisions. A Cluster is not safe for concurrent use, but its views are.
+// Flush hands back the records to store, the messages to send and the facts to
+// report. The caller stores first, so no lifecycle needs a "saving" state. The same
+// events give the same decisions. A Cluster is not safe for concurrent use.
 package cluster
 
 import (
@@ -31,7 +31,7 @@ type Settings struct {
 	// MaxAttempts is the default for an application; AttemptsLimit is the most it may ask for.
 	MaxAttempts   int32 `yaml:"max_attempts"`
 	AttemptsLimit int32 `yaml:"max_attempts_limit"`
-	// History is how many ended applications are kept.
+	// History is how many ended applications stay in memory.
 	History        int `yaml:"history"`
 	MaxAppsPerUser int `yaml:"max_apps_per_user"`
 }
@@ -82,10 +82,11 @@ type Cluster struct {
 	// recoveryEnd is set while nodes may still report containers from an earlier epoch.
 	recoveryEnd timer
 
-	granted, preempted int64
+	activeNodes int32
+	// figureRows counts the queues and reservations of the last Figures.
+	figureRows int
 
 	pending pending
-	views   views
 }
 
 // New returns an empty cluster.
@@ -102,7 +103,6 @@ func New(cfg Config) (*Cluster, error) {
 		byKey:      map[submissionKey]*app{},
 		liveByUser: map[string]int{},
 		issued:     map[int32]string{},
-		views:      newViews(),
 	}, nil
 }
 
@@ -133,6 +133,17 @@ func (c *Cluster) ApplyQueues(cfg *queues.Config) error {
 
 // ReservedIdle returns the free room on reserved nodes.
 func (c *Cluster) ReservedIdle() resource.Vector { return c.sched.ReservedIdle() }
+
+// ActiveNodes counts the nodes that take containers.
+func (c *Cluster) ActiveNodes() int { return int(c.activeNodes) }
+
+// SizeOf returns what a container holds, or nil if it holds nothing.
+func (c *Cluster) SizeOf(containerID string) *heddlev1.Resource {
+	if _, a := c.ownerOf(containerID); a != nil && a.containers[containerID] != nil {
+		return c.catalog.Proto(a.containers[containerID].allocation.Size)
+	}
+	return nil
+}
 
 func (c *Cluster) nowMs() int64 { return c.now.UnixMilli() }
 

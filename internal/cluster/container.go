@@ -7,7 +7,6 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/ids"
-	"heddle/internal/resource"
 	"heddle/internal/scheduler"
 )
 
@@ -23,30 +22,26 @@ type container struct {
 	state      heddlev1.Container_State
 	grantedAt  time.Time
 	startedAt  time.Time
-	usage      *heddlev1.Usage
 	// stopping is the exit that the node has been asked to bring about.
 	stopping *heddlev1.Exit
 	// orphan is set once no master awaits its exit.
 	orphan bool
 	expiry timer
-	// listed is its last listing, which stands until its state or use changes.
-	listed *heddlev1.Container
 }
 
-func (c *Cluster) newContainer(id ids.Container, allocation *scheduler.Allocation) *container {
+func (c *Cluster) newContainer(id ids.Container, allocation *scheduler.Allocation, grantedAt time.Time) *container {
 	k := &container{
-		id: id, name: id.String(), allocation: allocation, state: heddlev1.Container_ALLOCATED, grantedAt: c.now,
+		id: id, name: id.String(), allocation: allocation, state: heddlev1.Container_ALLOCATED, grantedAt: grantedAt,
 		app: allocation.App.Owner.(*app), node: allocation.Node.Owner.(*node),
 	}
 	allocation.Owner = k
 	k.app.containers[k.name], k.node.containers[k.name] = k, k
-	c.touch(k)
-	return k
-}
-
-func (c *Cluster) touch(k *container) {
+	c.pending.Facts.Granted = append(c.pending.Facts.Granted, ContainerGranted{
+		ID: id, Name: k.name, NodeID: k.node.id, Size: allocation.Size, Priority: allocation.Priority, RequestID: allocation.RequestID,
+		AtMs: grantedAt.UnixMilli(), Adopted: id.Epoch != c.cfg.Epoch,
+	})
 	c.mark(k.app, changed)
-	c.views.staleNode(k.node)
+	return k
 }
 
 func (c *Cluster) grant(allocation *scheduler.Allocation) {
@@ -56,8 +51,7 @@ func (c *Cluster) grant(allocation *scheduler.Allocation) {
 		a.lastSeq++
 		id.Seq = a.lastSeq
 	}
-	k := c.newContainer(id, allocation)
-	c.granted++
+	k := c.newContainer(id, allocation, c.now)
 	c.timers.set(&k.expiry, c.now.Add(c.cfg.GrantExpiry), func() {
 		c.stop(k, heddlev1.ExitAborted, fmt.Sprintf("Not launched within %s of its grant (grant_expiry)", c.cfg.GrantExpiry))
 	})
@@ -93,12 +87,12 @@ func (c *Cluster) started(k *container) {
 	k.state, k.startedAt = heddlev1.Container_RUNNING, c.now
 	c.timers.stop(&k.expiry)
 	c.uses(k.app, k.node)
-	c.touch(k)
 	if k.id.Epoch == c.cfg.Epoch {
 		c.pending.LaunchDelays = append(c.pending.LaunchDelays, c.now.Sub(k.grantedAt))
 	} else {
 		k.startedAt = k.grantedAt
 	}
+	c.pending.Facts.Started = append(c.pending.Facts.Started, ContainerStarted{k.name, k.node.id, k.startedAt.UnixMilli()})
 }
 
 // stop asks k's node to end it. The first reason stands.
@@ -141,8 +135,10 @@ func (c *Cluster) exited(k *container, keeper *node, exit *heddlev1.Exit) {
 	c.sched.Release(c.now, k.allocation)
 	delete(a.containers, k.name)
 	delete(k.node.containers, k.name)
-	c.account(k, exit)
-	c.touch(k)
+	k.state = heddlev1.Container_COMPLETE
+	c.pending.Facts.Ended = append(c.pending.Facts.Ended, ContainerEnded{
+		Name: k.name, NodeID: k.node.id, AtMs: c.nowMs(), Code: exit.Code, Diagnostics: shorten(exit.Diagnostics, maxKeptExitBytes), Usage: exit.Usage,
+	})
 	c.refreshNode(k.node)
 	switch {
 	case k.orphan:
@@ -157,29 +153,4 @@ func (c *Cluster) exited(k *container, keeper *node, exit *heddlev1.Exit) {
 		c.markSettled(a, k.id)
 		c.tell(a, news{exit: exit, keeper: keeper})
 	}
-}
-
-// account adds an ended container to its application's totals and list.
-func (c *Cluster) account(k *container, exit *heddlev1.Exit) {
-	a, size := k.app, k.allocation.Size
-	k.state, k.usage = heddlev1.Container_COMPLETE, cmp.Or(exit.Usage, k.usage)
-	a.heldMs = a.heldMs.Add(size.Times(c.now.Sub(k.grantedAt).Milliseconds()))
-	a.info.MemoryMibSeconds, a.info.VcoreSeconds = a.heldMs[resource.Memory]/1000, a.heldMs[resource.VCores]/1000
-	a.info.Usage = &heddlev1.Usage{
-		CpuMs:           a.info.Usage.GetCpuMs() + k.usage.GetCpuMs(),
-		PeakMemoryBytes: max(a.info.Usage.GetPeakMemoryBytes(), k.usage.GetPeakMemoryBytes()),
-	}
-	if exit.Code == heddlev1.ExitPreempted {
-		c.preempted++
-		before, _ := c.catalog.Vector(a.info.Preempted)
-		a.info.Preempted = c.catalog.Proto(before.Add(size))
-		if k.id.IsMaster() {
-			a.info.PreemptedMasters++
-		} else {
-			a.info.PreemptedContainers++
-		}
-	}
-	view := c.containerView(k)
-	view.FinishedAtMs, view.ExitCode, view.Diagnostics = c.nowMs(), exit.Code, shorten(exit.Diagnostics, maxKeptExitBytes)
-	a.ended = append(a.ended[max(0, len(a.ended)+1-endedKeptLive):], view)
 }

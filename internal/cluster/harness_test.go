@@ -12,6 +12,7 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/ids"
 	"heddle/internal/queues"
+	"heddle/internal/statepb"
 )
 
 // bench drives a Cluster by hand, keeps what it stores, and checks its ledgers after every step.
@@ -26,7 +27,7 @@ var owner = User{Name: "etl"}
 func newBench(t *testing.T, change ...func(*Settings)) *bench {
 	cfg := Config{
 		Settings: DefaultSettings(), Queues: queues.Default(), Start: time.UnixMilli(1700000000000),
-		Sign: func(claims *heddlev1.ContainerClaims) []byte { return NewRecord("", claims).Value },
+		Sign: func(claims *heddlev1.ContainerClaims) []byte { return statepb.Encode(claims) },
 	}
 	for _, f := range change {
 		f(&cfg.Settings)
@@ -56,7 +57,7 @@ func (b *bench) restart() {
 	cfg, stored := b.cfg, &Stored{}
 	cfg.Epoch, cfg.Start = cfg.Epoch+1, b.now.Add(time.Second)
 	for _, key := range slices.Sorted(maps.Keys(b.stored)) {
-		require.NoError(b.t, stored.Add(Record{key, b.stored[key]}))
+		require.NoError(b.t, stored.Add(statepb.Record{Key: key, Value: b.stored[key]}))
 	}
 	var err error
 	b.Cluster, err = New(cfg)
@@ -161,9 +162,9 @@ func (b *bench) exitCodes(j *job) map[string]int32 {
 	return codes
 }
 
-func (b *bench) view(j *job) *heddlev1.App { return b.Apps().Get(j.attempt.App) }
+func (b *bench) view(j *job) *heddlev1.App { return b.apps[j.attempt.App].info }
 
-func (b *bench) usedMiB() int64 { return b.Summary().Status.Used.MemoryMib }
+func (b *bench) usedMiB() int64 { return b.Figures().Queues[0].Used.MemoryMib }
 
 func stopCodes(out Output) map[string]int32 {
 	codes := map[string]int32{}

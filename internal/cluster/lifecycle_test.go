@@ -35,7 +35,7 @@ func TestAnApplicationRunsAndLeavesNothing(t *testing.T) {
 	out := b.exit(j.master, 0)
 	app := b.view(j)
 	require.Equal(t, heddlev1.App_FINISHED, app.State)
-	require.EqualValues(t, 10*(1024+512), app.MemoryMibSeconds)
+	require.Equal(t, []ContainerEnded{{Name: app.Attempts[0].ContainerId, NodeID: "n1:1", AtMs: b.nowMs()}}, out.Facts.Ended)
 	require.Equal(t, []string{app.Id}, out.Nodes[0].Command.FinishedApps)
 	require.Zero(t, b.usedMiB())
 	require.NotContains(t, b.stored, specPrefix+app.Id)
@@ -127,31 +127,27 @@ func TestALostNodeLosesItsContainersAndCanComeBack(t *testing.T) {
 	news := b.poll(j, &heddlev1.AllocateRequest{})
 	require.EqualValues(t, heddlev1.ExitAborted, news.Exits[0].Code)
 	require.Equal(t, []string{"n2:1"}, news.LostNodes)
-	node, _ := b.Nodes().Get("n2:1")
-	require.Equal(t, heddlev1.Node_LOST, node.State)
+	require.Equal(t, heddlev1.Node_LOST, b.nodes["n2:1"].state)
 
 	require.Contains(t, stopCodes(b.hello("n2:1", &heddlev1.NodeUpdate{Started: b.claims(task.Token)})), task.ContainerId)
 	b.exit(task.Token, heddlev1.ExitAborted)
 	require.Empty(t, b.exitCodes(j))
-	require.EqualValues(t, 2, b.Summary().Status.ActiveNodes)
+	require.EqualValues(t, 2, b.ActiveNodes())
 }
 
 func TestADrainStopsWhatIsLeftAtItsDeadline(t *testing.T) {
 	b := withNode(t)
 	j := b.submit(submission())
-	node, err := b.Drain(&heddlev1.DrainRequest{NodeId: "n1:1", DeadlineMs: new(int64(5000))})
-	require.NoError(t, err)
-	require.Equal(t, heddlev1.Node_DECOMMISSIONING, node.State)
+	require.NoError(t, b.Drain("admin", &heddlev1.DrainRequest{NodeId: "n1:1", DeadlineMs: new(int64(5000))}))
+	require.Equal(t, heddlev1.Node_DECOMMISSIONING, b.nodes["n1:1"].state)
 	require.Empty(t, b.poll(j, asking(1)).Grants)
 	require.Len(t, stopCodes(b.wait(5*time.Second)), 1)
 	b.exit(j.master, heddlev1.ExitKilledByRM)
 
 	b.restart()
 	require.Empty(t, b.hello("n1:1", &heddlev1.NodeUpdate{}).Nodes)
-	node, _ = b.Nodes().Get("n1:1")
-	require.Equal(t, heddlev1.Node_DECOMMISSIONED, node.State)
-	_, err = b.Resume("n1:1")
-	require.NoError(t, err)
+	require.Equal(t, heddlev1.Node_DECOMMISSIONED, b.nodes["n1:1"].state)
+	require.NoError(t, b.Resume("admin", "n1:1"))
 	b.startMaster(b.flush())
 }
 
@@ -168,20 +164,21 @@ func TestALifetimeOutlastsARestart(t *testing.T) {
 	require.Contains(t, b.view(j).Diagnostics, "lifetime of 20s")
 }
 
-func TestHistoryIsBoundedButStillCounted(t *testing.T) {
+func TestEndedApplicationsLeaveOldestFirst(t *testing.T) {
 	b := newBench(t, func(s *Settings) { s.History = 3 })
+	var ended, forgotten []string
 	for range 200 {
 		app, err := b.Submit(owner, submission())
 		require.NoError(t, err)
-		_, err = b.Kill(User{Name: "other"}, &heddlev1.KillRequest{AppId: app.Id})
-		require.ErrorIs(t, err, ErrDenied)
 		_, err = b.Kill(owner, &heddlev1.KillRequest{AppId: app.Id})
 		require.NoError(t, err)
-		b.flush()
+		ended = append(ended, app.Id)
+		for _, id := range b.flush().Facts.Forgotten {
+			forgotten = append(forgotten, id.String())
+		}
 	}
-	require.Len(t, b.stored, 3)
-	require.Less(t, len(b.views.staleApps), 100)
-	require.EqualValues(t, 200, b.Summary().Status.Apps.Killed)
+	require.Len(t, b.apps, 3)
+	require.Equal(t, ended[:197], forgotten)
 }
 
 func TestSubmissions(t *testing.T) {

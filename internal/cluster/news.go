@@ -65,7 +65,7 @@ func (c *Cluster) reply(a *app) *heddlev1.AllocateResponse {
 	response := &heddlev1.AllocateResponse{
 		Sequence:     a.acked + int64(len(a.news)),
 		Headroom:     c.catalog.Proto(c.sched.Headroom(a.sched)),
-		ClusterNodes: c.views.activeNodes,
+		ClusterNodes: c.activeNodes,
 		Priority:     a.info.Priority,
 	}
 	for _, item := range a.news[a.sent:] {

@@ -21,7 +21,7 @@ const goneNodeKept = 24 * time.Hour
 
 type node struct {
 	id, host string
-	// info is replaced, never changed: views share it.
+	// info is replaced, never changed: facts share it.
 	info *heddlev1.NodeInfo
 	// sched is nil before the first hello and while the node is gone.
 	sched     *scheduler.Node
@@ -29,13 +29,13 @@ type node struct {
 	// gone is LOST or SHUTDOWN, or NEW while the node is still counted on.
 	gone   heddlev1.Node_State
 	health string
-	orders *statepb.Node
+	orders orders
 
 	containers map[string]*container
 	// apps are those whose logs the node has yet to finish with, by ID.
 	apps map[string]*app
-	// entries stand for it in applications, by the rank of their logs' state.
-	entries [len(logsWorstLast)]*heddlev1.AppNode
+	// entries stand for it in applications, by the state of their logs.
+	entries [heddlev1.LogStatus_TIME_OUT + 1]*heddlev1.AppNode
 
 	// state and unusable are derived by refreshNode.
 	state       heddlev1.Node_State
@@ -44,7 +44,7 @@ type node struct {
 	expiry      timer
 	deadline    timer
 	outgoing    *NodeMessage
-	stale       bool
+	changed     bool
 }
 
 // node returns the node called id. One that has not said hello is lost if it does not in time.
@@ -53,12 +53,12 @@ func (c *Cluster) node(id string) *node {
 	if n == nil {
 		n = &node{
 			id: id, host: strings.Trim(id[:max(0, strings.LastIndex(id, ":"))], "[]"),
-			info: &heddlev1.NodeInfo{Id: id}, orders: &statepb.Node{Id: id}, unusable: "it has not connected",
+			info: &heddlev1.NodeInfo{Id: id}, unusable: "it has not connected",
 			containers: map[string]*container{}, apps: map[string]*app{}, changedAtMs: c.nowMs(),
 		}
 		c.nodes[id] = n
 		c.expireNode(n, 0)
-		c.views.staleNode(n)
+		c.markNode(n)
 	}
 	return n
 }
@@ -83,8 +83,12 @@ func (c *Cluster) NodeHello(update *heddlev1.NodeUpdate) error {
 		return refuse(ErrTryAgain, "node %s has another stream, and this one may be the older", n.id)
 	}
 	c.timers.stop(&n.expiry)
+	asStored := n.gone == heddlev1.Node_NEW && proto.Equal(info, n.info)
 	n.connected, n.gone = true, heddlev1.Node_NEW
 	c.enlist(n, info, capacity)
+	if !asStored {
+		c.saveNode(n)
+	}
 	c.reconcileNode(n, update)
 	c.refreshNode(n)
 	return nil
@@ -135,7 +139,7 @@ func (c *Cluster) enlist(n *node, info *heddlev1.NodeInfo, capacity resource.Vec
 	}
 }
 
-// NodeUpdate takes a later message of a node's stream.
+// NodeUpdate takes a later message of a node's stream. Its usage decides nothing, and is ignored.
 func (c *Cluster) NodeUpdate(id string, update *heddlev1.NodeUpdate) {
 	n := c.nodes[id]
 	if n == nil || !n.connected {
@@ -156,13 +160,6 @@ func (c *Cluster) NodeUpdate(id string, update *heddlev1.NodeUpdate) {
 
 // takeReports takes the parts that a hello and a later update have in common.
 func (c *Cluster) takeReports(n *node, update *heddlev1.NodeUpdate) {
-	for name, usage := range update.Usage {
-		if k := n.containers[name]; k != nil {
-			k.usage = usage
-			c.views.staleApp(k.app)
-			c.views.staleNode(n)
-		}
-	}
 	for _, exit := range update.Exits {
 		exit.Diagnostics = shorten(exit.Diagnostics, maxDiagnosticsBytes)
 		if k := n.containers[exit.ContainerId]; k != nil {
@@ -178,6 +175,7 @@ func (c *Cluster) takeReports(n *node, update *heddlev1.NodeUpdate) {
 	}
 	if update.HealthReport != nil {
 		n.health = shorten(*update.HealthReport, maxKeptExitBytes)
+		c.markNode(n)
 		c.refreshNode(n)
 	}
 }
@@ -187,6 +185,7 @@ func (c *Cluster) takeReports(n *node, update *heddlev1.NodeUpdate) {
 func (c *Cluster) NodeDisconnected(id string, silentFor time.Duration) {
 	if n := c.nodes[id]; n != nil && n.connected {
 		n.connected = false
+		c.markNode(n)
 		c.expireNode(n, silentFor)
 		c.refreshNode(n)
 	}
@@ -220,10 +219,17 @@ func (c *Cluster) dropNode(n *node, state heddlev1.Node_State, diagnostics strin
 		n.sched = nil
 	}
 	c.refreshNode(n)
-	c.timers.set(&n.expiry, c.now.Add(goneNodeKept), func() {
-		if !n.orders.Draining && !n.orders.Removed {
+	c.saveNode(n)
+	c.keepGone(n)
+}
+
+// keepGone lists a gone node for a while, and for good if an operator has decided about it.
+func (c *Cluster) keepGone(n *node) {
+	c.timers.set(&n.expiry, time.UnixMilli(n.changedAtMs).Add(goneNodeKept), func() {
+		if n.orders == (orders{}) {
 			delete(c.nodes, n.id)
-			c.views.staleNode(n)
+			c.pending.Records = append(c.pending.Records, statepb.Record{Key: nodePrefix + n.id})
+			c.markNode(n)
 		}
 	})
 }
@@ -236,9 +242,9 @@ func (c *Cluster) refreshNode(n *node) {
 		state, unusable = n.gone, "it is gone"
 	case n.sched == nil:
 		state, unusable = heddlev1.Node_NEW, "it has not connected"
-	case n.orders.Draining && len(n.containers) > 0:
+	case n.orders.draining && len(n.containers) > 0:
 		state, unusable = heddlev1.Node_DECOMMISSIONING, "it is draining"
-	case n.orders.Draining:
+	case n.orders.draining:
 		state, unusable = heddlev1.Node_DECOMMISSIONED, "it is drained"
 	case n.health != "":
 		state, unusable = heddlev1.Node_UNHEALTHY, "it is unhealthy: "+n.health
@@ -247,15 +253,21 @@ func (c *Cluster) refreshNode(n *node) {
 	}
 	if state != n.state {
 		n.state, n.changedAtMs = state, c.nowMs()
+		c.markNode(n)
+		by := ByNode
+		if state == heddlev1.Node_LOST || n.orders != (orders{}) {
+			by = ByCluster
+		}
+		c.act("node changed", by, "node", n.id, "state", word(state), "reason", unusable)
 	}
-	c.views.staleNode(n)
 	if unusable == n.unusable {
 		return
 	}
+	c.markNode(n)
 	if unusable == "" {
-		c.views.activeNodes++
+		c.activeNodes++
 	} else if n.unusable == "" {
-		c.views.activeNodes--
+		c.activeNodes--
 	}
 	n.unusable = unusable
 	if n.sched != nil {

@@ -1,43 +1,25 @@
 package cluster
 
 import (
-	"fmt"
 	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"heddle/api/heddlev1"
 	"heddle/internal/ids"
+	"heddle/internal/statepb"
 )
 
 // Output is what the events since the last Flush led to. Nothing in it may take
 // effect until its Records, and all earlier ones, are durable.
 type Output struct {
-	Records []Record
+	Records []statepb.Record
 	// Nodes has at most one command for each connected node.
 	Nodes []NodeMessage
 	// Masters has the messages for ApplicationMasters. One that cannot be
 	// delivered may be dropped: news is repeated until it is acknowledged.
 	Masters []MasterMessage
-	Changes []Change
+	Facts   Facts
 	// LaunchDelays are the times from grant to start of the containers that started.
 	LaunchDelays []time.Duration
-}
-
-// Record is a change to the stored state. A nil Value deletes the key.
-type Record struct {
-	Key   string
-	Value []byte
-}
-
-// NewRecord encodes message under key.
-func NewRecord(key string, message proto.Message) Record {
-	value, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte{}, message)
-	if err != nil {
-		// Only invalid UTF-8 fails, and every string has been through proto already.
-		panic(fmt.Sprintf("encode %s: %v", key, err))
-	}
-	return Record{key, value}
 }
 
 // NodeMessage is a command for one node. The specs in it are shared: do not change them.
@@ -60,22 +42,12 @@ type MasterMessage struct {
 	Response *heddlev1.AllocateResponse
 }
 
-// Change says that an application's view is out of date.
-type Change struct {
-	App ids.App
-	// Major is set if its state or its set of nodes changed.
-	Major bool
-	Ended bool
-}
-
-// staleSlack bounds the forgotten applications that stay in memory while nobody reads a view.
-const staleSlack = 64
-
 // pending gathers the effects of events until Flush.
 type pending struct {
 	Output
-	apps  []*app
-	nodes []*node
+	apps []*app
+	// commanded have a message, and changedNodes a fact.
+	commanded, changedNodes []*node
 }
 
 // effects are the kinds of output that an application has pending.
@@ -83,7 +55,8 @@ type effects uint8
 
 const (
 	changed effects = 1 << iota
-	majorChange
+	// unannounced is set until the first fact about it.
+	unannounced
 	unsaved
 	owesReply
 )
@@ -93,8 +66,12 @@ func (c *Cluster) mark(a *app, e effects) {
 		c.pending.apps = append(c.pending.apps, a)
 	}
 	a.effects |= e
-	if e&(changed|majorChange|unsaved) != 0 {
-		c.views.staleApp(a)
+}
+
+func (c *Cluster) markNode(n *node) {
+	if !n.changed {
+		n.changed = true
+		c.pending.changedNodes = append(c.pending.changedNodes, n)
 	}
 }
 
@@ -103,7 +80,7 @@ func (c *Cluster) mark(a *app, e effects) {
 func (c *Cluster) command(n *node) *NodeMessage {
 	if n.outgoing == nil {
 		n.outgoing = &NodeMessage{NodeID: n.id, Command: &heddlev1.NodeCommand{}}
-		c.pending.nodes = append(c.pending.nodes, n)
+		c.pending.commanded = append(c.pending.commanded, n)
 	}
 	return n.outgoing
 }
@@ -111,29 +88,32 @@ func (c *Cluster) command(n *node) *NodeMessage {
 // Flush schedules, and returns all that has been decided since it was last called.
 func (c *Cluster) Flush() Output {
 	c.schedule()
+	c.trimHistory()
 	p := &c.pending
 	for _, a := range p.apps {
 		if a.effects&unsaved != 0 {
-			p.Records = append(p.Records, c.recordsOf(a)...)
+			p.Records = append(p.Records, a.records()...)
 		}
 		if a.effects&owesReply != 0 && a.registered {
 			p.Masters = append(p.Masters, MasterMessage{a.attemptID(), c.reply(a)})
 		}
 		if a.effects&^owesReply != 0 {
-			p.Changes = append(p.Changes, Change{a.id, a.effects&(majorChange|unsaved) != 0, a.info.Ended()})
+			p.Facts.Apps = append(p.Facts.Apps, a.changed())
 		}
 		a.effects = 0
 	}
-	for _, n := range p.nodes {
+	for _, n := range p.commanded {
 		if n.connected {
 			p.Nodes = append(p.Nodes, *n.outgoing)
 		}
 		n.outgoing = nil
 	}
-	if len(c.views.staleApps) > len(c.apps)+staleSlack {
-		c.refreshAppViews()
+	for _, n := range p.changedNodes {
+		n.changed = false
+		p.Facts.Nodes = append(p.Facts.Nodes, c.nodeChanged(n))
 	}
+	p.Facts.Catalog = *c.catalog
 	out := p.Output
-	*p = pending{apps: p.apps[:0], nodes: p.nodes[:0]}
+	*p = pending{apps: p.apps[:0], commanded: p.commanded[:0], changedNodes: p.changedNodes[:0]}
 	return out
 }

@@ -83,6 +83,7 @@ func (c *Cluster) reconcileNode(n *node, hello *heddlev1.NodeUpdate) {
 			c.stopStray(n, claims.ContainerId)
 		}
 	}
+	c.recall(n, hello.Ended)
 	c.takeReports(n, hello)
 	c.settleUnreported(n, alive)
 	c.enforceOrders(n)
@@ -124,12 +125,11 @@ func (c *Cluster) adopt(n *node, claims *heddlev1.ContainerClaims) *container {
 		return nil
 	}
 	delete(a.awaited, claims.ContainerId)
-	k := c.newContainer(id, c.sched.Restore(c.now, scheduler.Allocation{
-		App: a.sched, Node: n.sched, Size: size, Asked: size, Priority: claims.Priority, RequestID: claims.RequestId, Master: isMaster,
-	}))
 	// Its token is the only record of when it was granted.
-	k.grantedAt = time.UnixMilli(min(claims.ExpiresAtMs-c.cfg.GrantExpiry.Milliseconds(), c.nowMs()))
-	return k
+	grantedAt := time.UnixMilli(min(claims.ExpiresAtMs-c.cfg.GrantExpiry.Milliseconds(), c.nowMs()))
+	return c.newContainer(id, c.sched.Restore(c.now, scheduler.Allocation{
+		App: a.sched, Node: n.sched, Size: size, Asked: size, Priority: claims.Priority, RequestID: claims.RequestId, Master: isMaster,
+	}), grantedAt)
 }
 
 func (c *Cluster) ownerOf(name string) (ids.Container, *app) {

@@ -8,11 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"heddle/api/heddlev1"
 	"heddle/internal/ids"
-	"heddle/internal/resource"
 	"heddle/internal/statepb"
 )
 
@@ -24,32 +21,60 @@ const (
 	nodePrefix = "node/"
 )
 
-func (c *Cluster) recordsOf(a *app) []Record {
-	key, dropSpec := appPrefix+a.info.Id, Record{Key: specPrefix + a.info.Id}
-	switch {
-	case a.forgotten:
-		return []Record{{Key: key}, dropSpec}
-	case a.info.Ended():
-		a.record.Containers = a.ended[max(0, len(a.ended)-endedKeptFinal):]
-		return []Record{appRecord(key, a.record), dropSpec}
+// AppKey is the key of an application's record.
+func AppKey(id string) string { return appPrefix + id }
+
+// IsAppKey reports whether key is one that AppKey returns.
+func IsAppKey(key string) bool { return strings.HasPrefix(key, appPrefix) }
+
+func (a *app) records() []statepb.Record {
+	a.record.Life = statepb.LifeOf(a.info)
+	records := []statepb.Record{statepb.NewRecord(AppKey(a.info.Id), a.record)}
+	a.record.Life = nil
+	if a.info.Ended() {
+		records = append(records, statepb.Record{Key: specPrefix + a.info.Id})
 	}
-	return []Record{appRecord(key, a.record)}
+	return records
 }
 
-// maxRecordBytes is below what etcd takes. One record that it refuses would stop the cluster.
-const maxRecordBytes = 1 << 20
+func (c *Cluster) saveNode(n *node) {
+	record := statepb.NodeOf(n.info)
+	record.Draining, record.Removed, record.DeadlineAtMs = n.orders.draining, n.orders.removed, n.orders.deadlineAtMs
+	switch n.gone {
+	case heddlev1.Node_NEW:
+	case heddlev1.Node_LOST:
+		record.Presence, record.GoneAtMs = statepb.Node_LOST, n.changedAtMs
+	default:
+		record.Presence, record.GoneAtMs = statepb.Node_SHUT_DOWN, n.changedAtMs
+	}
+	c.pending.Records = append(c.pending.Records, statepb.NewRecord(nodePrefix+n.id, record))
+	c.markNode(n)
+}
 
-// appRecord leaves out what thousands of nodes say about their logs, if that is too much.
-func appRecord(key string, record *statepb.App) Record {
-	whole := NewRecord(key, record)
-	if len(whole.Value) <= maxRecordBytes {
-		return whole
+func (c *Cluster) recoverNode(record *statepb.Node) {
+	n := c.node(record.Id)
+	n.info, n.orders = record.API(), orders{record.Draining, record.Removed, record.DeadlineAtMs}
+	switch {
+	case record.Removed:
+		n.gone = heddlev1.Node_DECOMMISSIONED
+	case record.Presence == statepb.Node_LOST:
+		n.gone = heddlev1.Node_LOST
+	case record.Presence == statepb.Node_SHUT_DOWN:
+		n.gone = heddlev1.Node_SHUTDOWN
 	}
-	record = proto.CloneOf(record)
-	for _, used := range record.App.Nodes {
-		used.Logs = &heddlev1.LogStatus{State: used.Logs.GetState()}
+	if n.gone == heddlev1.Node_NEW {
+		c.enforceOrders(n)
+		return
 	}
-	return NewRecord(key, record)
+	n.state, n.unusable, n.changedAtMs = n.gone, "it is gone", cmp.Or(record.GoneAtMs, c.nowMs())
+	// The records of applications may be older than the node's going. Then it has to expire again.
+	if len(n.apps) == 0 {
+		c.keepGone(n)
+	} else {
+		c.timers.set(&n.expiry, c.now.Add(c.cfg.NodeExpiry), func() {
+			c.dropNode(n, n.gone, fmt.Sprintf("Node %s is gone", n.id))
+		})
+	}
 }
 
 // Stored gathers the records of earlier leaderships. The zero value is empty.
@@ -60,37 +85,43 @@ type Stored struct {
 }
 
 // Add takes one record that a Cluster wrote, or says what is wrong with it.
-func (s *Stored) Add(r Record) error {
+func (s *Stored) Add(r statepb.Record) error {
 	switch {
-	case strings.HasPrefix(r.Key, appPrefix):
-		record := &statepb.App{}
-		if err := proto.Unmarshal(r.Value, record); err != nil {
+	case IsAppKey(r.Key):
+		record, err := statepb.Decode[statepb.App](r.Value)
+		if err != nil {
 			return err
 		}
-		id, err := ids.ParseApp(record.App.GetId())
-		if err != nil || len(record.App.Attempts) == 0 {
+		id, err := ids.ParseApp(record.Life.GetId())
+		if err != nil || len(record.Life.Attempts) == 0 {
 			return errors.New("it is not a whole application")
 		}
-		s.apps = append(s.apps, newApp(id, record))
+		s.apps = append(s.apps, newApp(id, record, record.Life.API()))
+		record.Life = nil
 	case strings.HasPrefix(r.Key, specPrefix):
-		spec := &heddlev1.AppSpec{}
-		if err := proto.Unmarshal(r.Value, spec); err != nil {
+		spec, err := statepb.Decode[statepb.Spec](r.Value)
+		if err != nil {
 			return err
 		}
 		if s.specs == nil {
 			s.specs = map[string]*heddlev1.AppSpec{}
 		}
-		s.specs[strings.TrimPrefix(r.Key, specPrefix)] = spec
+		s.specs[strings.TrimPrefix(r.Key, specPrefix)] = spec.API()
 	case strings.HasPrefix(r.Key, nodePrefix):
-		orders := &statepb.Node{}
-		if err := proto.Unmarshal(r.Value, orders); err != nil {
+		record, err := statepb.Decode[statepb.Node](r.Value)
+		if err != nil {
 			return err
 		}
-		s.nodes = append(s.nodes, orders)
+		s.nodes = append(s.nodes, record)
 	default:
 		return errors.New("its key is of no known kind")
 	}
 	return nil
+}
+
+// Keep drops the applications whose IDs keep refuses.
+func (s *Stored) Keep(keep func(id string) bool) {
+	s.apps = slices.DeleteFunc(s.apps, func(a *app) bool { return !keep(a.info.Id) })
 }
 
 // Apps counts the applications, and those of them that have not ended.
@@ -108,12 +139,10 @@ func (c *Cluster) Recover(s *Stored) {
 	slices.SortFunc(s.apps, func(a, b *app) int { return a.id.Compare(b.id) })
 	for _, a := range s.apps {
 		c.index(a)
-		a.ended = a.record.Containers
-		a.heldMs = resource.Of(a.info.MemoryMibSeconds, a.info.VcoreSeconds).Times(1000)
 		stored := a.info.Nodes
 		a.info.Nodes = nil
 		for _, used := range stored {
-			a.setNode(used)
+			c.setNode(a, used)
 			if !used.Logs.GetState().Final() {
 				c.uses(a, c.node(used.NodeId))
 			}
@@ -137,14 +166,11 @@ func (c *Cluster) Recover(s *Stored) {
 	}
 	// What is left belongs to ended applications, or to submissions that were never acknowledged.
 	for _, id := range slices.Sorted(maps.Keys(s.specs)) {
-		c.pending.Records = append(c.pending.Records, Record{Key: specPrefix + id})
+		c.pending.Records = append(c.pending.Records, statepb.Record{Key: specPrefix + id})
 	}
-	for _, orders := range s.nodes {
-		n := c.node(orders.Id)
-		n.orders = orders
-		c.enforceOrders(n)
+	for _, record := range s.nodes {
+		c.recoverNode(record)
 	}
-	c.trimHistory()
 }
 
 func (c *Cluster) resume(a *app) {

@@ -1,14 +1,12 @@
 package cluster
 
 import (
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"heddle/api/heddlev1"
-	"heddle/internal/statepb"
 )
 
 func TestARestartKeepsRunningWork(t *testing.T) {
@@ -47,8 +45,8 @@ func TestAContainersTimeCountsAcrossARestart(t *testing.T) {
 	j := b.submit(submission())
 	b.wait(99 * time.Second)
 	b.restart()
-	b.hello("n1:1", &heddlev1.NodeUpdate{Started: b.claims(j.master)})
-	require.EqualValues(t, 100, b.view(j).VcoreSeconds)
+	adopted := b.hello("n1:1", &heddlev1.NodeUpdate{Started: b.claims(j.master)}).Facts.Granted[0]
+	require.EqualValues(t, 100_000, b.nowMs()-adopted.AtMs)
 }
 
 func TestAMasterThatNeverStartedIsTriedAgainEvenWithOneAttempt(t *testing.T) {
@@ -92,8 +90,9 @@ func TestHalfStoredApplicationsDoNotStopARestart(t *testing.T) {
 	delete(b.stored, appPrefix+names[0])
 	delete(b.stored, specPrefix+names[1])
 	b.restart()
-	counts := b.Summary().Status.Apps
-	require.Equal(t, []int32{2, 1, 1}, []int32{counts.Submitted, counts.Failed, counts.Pending})
+	require.Len(t, b.apps, 2)
+	require.Len(t, b.history, 1)
+	require.Equal(t, heddlev1.App_FAILED, b.history[0].info.State)
 	require.NotContains(t, b.stored, specPrefix+names[0])
 }
 
@@ -112,18 +111,6 @@ func TestALateRegistrationLosesNoNews(t *testing.T) {
 	news := b.flush().Masters[0].Response
 	require.Len(t, news.Exits, 1)
 	require.EqualValues(t, 2, news.Sequence)
-}
-
-func TestARecordStaysWithinWhatEtcdTakes(t *testing.T) {
-	record := &statepb.App{App: &heddlev1.App{}}
-	for range 10_000 {
-		record.App.Nodes = append(record.App.Nodes, &heddlev1.AppNode{
-			NodeId: "worker-00000.rack-00.example.com:45454",
-			Logs:   &heddlev1.LogStatus{State: heddlev1.LogStatus_FAILED, Diagnostics: strings.Repeat("x", maxNameBytes)},
-		})
-	}
-	require.Less(t, len(appRecord("key", record).Value), maxRecordBytes)
-	require.NotEmpty(t, record.App.Nodes[0].Logs.Diagnostics)
 }
 
 func TestANodeKeepsAnExitUntilTheMasterHasHeard(t *testing.T) {
@@ -156,9 +143,9 @@ func TestALateHelloLosesNoContainer(t *testing.T) {
 	j := b.submit(submission())
 	late := &heddlev1.NodeUpdate{Hello: b.nodes["n:1"].info}
 	require.ErrorIs(t, b.NodeHello(late), ErrTryAgain)
-	require.Len(t, b.Apps().Get(j.attempt.App).Attempts, 1)
+	require.Len(t, b.view(j).Attempts, 1)
 
 	b.NodeDisconnected("n:1", 0)
 	require.NoError(t, b.NodeHello(late))
-	require.Len(t, b.Apps().Get(j.attempt.App).Attempts, 2, "said again, it is true")
+	require.Len(t, b.view(j).Attempts, 2, "said again, it is true")
 }

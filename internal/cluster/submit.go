@@ -53,7 +53,7 @@ func (c *Cluster) Submitter(id ids.App) (_ User, live bool) {
 func (c *Cluster) Submit(by User, req *heddlev1.SubmitRequest) (*heddlev1.App, error) {
 	id, earlier, err := c.identify(by.Name, req)
 	if earlier != nil {
-		return c.appView(earlier), nil
+		return earlier.describe(), nil
 	}
 	if err = cmp.Or(err, checkSubmission(req)); err != nil {
 		return nil, err
@@ -62,12 +62,9 @@ func (c *Cluster) Submit(by User, req *heddlev1.SubmitRequest) (*heddlev1.App, e
 		return nil, refuse(ErrOverLimit, "%s already has %d applications that have not ended, which is max_apps_per_user", by.Name, c.cfg.MaxAppsPerUser)
 	}
 	spec := req.Spec
-	a := newApp(id, &statepb.App{
-		Groups: by.Groups, Admin: by.Admin, IdempotencyKey: req.IdempotencyKey,
-		App: &heddlev1.App{
-			Id: id.String(), User: by.Name, Name: spec.Name, Type: cmp.Or(spec.Type, "YARN"), Tags: spec.Tags,
-			Unmanaged: spec.Unmanaged, Label: spec.Label, MasterLabel: spec.MasterLabel, SubmittedAtMs: c.nowMs(),
-		},
+	a := newApp(id, &statepb.App{Groups: by.Groups, Admin: by.Admin, IdempotencyKey: req.IdempotencyKey}, &heddlev1.App{
+		Id: id.String(), User: by.Name, Name: spec.Name, Type: cmp.Or(spec.Type, "YARN"), Tags: spec.Tags,
+		Unmanaged: spec.Unmanaged, Label: spec.Label, MasterLabel: spec.MasterLabel, SubmittedAtMs: c.nowMs(),
 	})
 	a.spec = spec
 	if err := c.admit(a, false); err != nil {
@@ -80,11 +77,13 @@ func (c *Cluster) Submit(by User, req *heddlev1.SubmitRequest) (*heddlev1.App, e
 	if lifetime := a.sched.Lifetime(); lifetime > 0 {
 		a.info.ExpiresAtMs = c.now.Add(lifetime).UnixMilli()
 	}
-	c.pending.Records = append(c.pending.Records, NewRecord(specPrefix+a.info.Id, spec))
+	c.pending.Records = append(c.pending.Records, statepb.NewRecord(specPrefix+a.info.Id, statepb.SpecOf(spec)))
+	a.record.FirstQueue = a.info.Queue
+	c.actOn(a, "app submitted", by.Name, "name", a.info.Name, "type", a.info.Type)
 	c.index(a)
 	c.watchLifetime(a)
 	c.startAttempt(a)
-	return c.appView(a), nil
+	return a.describe(), nil
 }
 
 // identify returns the ID that a submission gets, or the application that it repeats.
@@ -174,5 +173,5 @@ func (c *Cluster) index(a *app) {
 	if key := a.record.IdempotencyKey; key != "" {
 		c.byKey[submissionKey{a.info.User, key}] = a
 	}
-	c.views.staleApp(a)
+	c.mark(a, unannounced)
 }

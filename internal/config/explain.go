@@ -48,7 +48,7 @@ func kindName(kind string) string {
 		return "text"
 	case kind == "bool":
 		return "true or false"
-	case kind == "time.Duration":
+	case kind == "time.Duration" || kind == "config.Span":
 		return "a time span such as 90s"
 	case kind == "seq" || strings.HasPrefix(kind, "[]"):
 		return "a list"

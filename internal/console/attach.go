@@ -50,19 +50,19 @@ func Exit(stderr io.Writer, program string, err error) int {
 
 // Outcome names an application's state, or once it has finished, its result.
 func Outcome(app *heddlev1.App) string {
-	if app.State == heddlev1.App_FINISHED && app.FinalStatus != heddlev1.FinalStatus_UNDEFINED {
-		return app.FinalStatus.String()
+	if !app.Ended() {
+		return app.State.String()
 	}
-	return app.State.String()
+	return strings.ToUpper(app.Outcome().Word())
 }
 
 // Result is nil for an application that succeeded, and an *ExitError for any other that has ended.
 func Result(app *heddlev1.App) error {
 	verb := "failed"
-	switch app.FinalStatus {
-	case heddlev1.FinalStatus_SUCCEEDED:
+	switch app.Outcome() {
+	case heddlev1.App_OUTCOME_SUCCEEDED:
 		return nil
-	case heddlev1.FinalStatus_KILLED:
+	case heddlev1.App_OUTCOME_KILLED:
 		verb = "was killed"
 	}
 	failure := &ExitError{Status: 1, Message: app.Id + " " + verb}

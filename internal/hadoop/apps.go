@@ -10,10 +10,14 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
 	pb "heddle/internal/hadoop/hadooppb"
 	"heddle/internal/ids"
+	"heddle/internal/yarn"
 )
 
 func (g *Gateway) newApp(ctx context.Context, _ *pb.Empty) (*pb.NewAppResponse, error) {
@@ -97,40 +101,37 @@ func (g *Gateway) getApp(ctx context.Context, request *pb.AppRequest) (*pb.AppRe
 		return nil, err
 	}
 	report := g.appReport(app)
-	if caller := auth.Caller(ctx); app.Unmanaged && !app.Ended() && caller.MayWrite() && caller.User == app.User {
+	if g.manager.Permits(ctx, auth.ActAsMaster, app) == nil {
 		report.MasterToken = g.masterToken(attemptOf(report.GetAttempt()))
 	}
 	return &pb.AppResponse{Report: report}, nil
 }
 
-func (g *Gateway) listApps(ctx context.Context, request *pb.ListAppsRequest) (*pb.AppList, error) {
-	all, err := g.manager.ListApps(ctx, &heddlev1.ListAppsRequest{})
-	list := &pb.AppList{}
-	for _, app := range all.GetApps() {
-		if int64(len(list.Reports)) < request.GetLimit() && selects(request, auth.Caller(ctx), app) {
-			list.Reports = append(list.Reports, g.appReport(app))
+func (g *Gateway) listApps(ctx context.Context, r *pb.ListAppsRequest) (*pb.AppList, error) {
+	query := yarn.Query{
+		States: each(r.States, pb.AppReport_State.String), Users: r.Users, Types: r.Types, Tags: r.Tags, Name: r.GetName(), Limit: r.GetLimit(),
+		Started:  yarn.Period{Begin: r.GetStartedFromMs(), End: r.GetStartedUntilMs()},
+		Finished: yarn.Period{Begin: r.GetFinishedFromMs(), End: r.GetFinishedUntilMs()},
+	}
+	if own := auth.Caller(ctx).User; r.GetScope() == pb.ListAppsRequest_OWN {
+		if len(r.Users) > 0 && !slices.Contains(r.Users, own) {
+			return &pb.AppList{}, nil
+		}
+		query.Users = []string{own}
+	}
+	// As in YARN, a queue that does not exist selects nothing.
+	for _, name := range r.Queues {
+		if path, err := g.manager.FindQueue(ctx, name); err == nil {
+			query.Queues = append(query.Queues, path)
+		} else if status.Code(err) != codes.NotFound {
+			return nil, err
 		}
 	}
-	return list, err
-}
-
-func selects(r *pb.ListAppsRequest, caller auth.Identity, app *heddlev1.App) bool {
-	within := func(at, from, until int64) bool { return from <= at && at <= until }
-	return (len(r.States) == 0 || slices.Contains(r.States, *appState(app))) &&
-		(len(r.Users) == 0 || slices.Contains(r.Users, app.User)) &&
-		(len(r.Queues) == 0 || slices.Contains(r.Queues, app.Queue) || slices.Contains(r.Queues, leafName(app.Queue))) &&
-		overlap(r.Types, app.Type) && overlap(r.Tags, app.Tags...) &&
-		cmp.Or(r.GetName(), app.Name) == app.Name &&
-		(r.GetScope() != pb.ListAppsRequest_OWN || app.User == caller.User) &&
-		within(app.SubmittedAtMs, r.GetStartedFromMs(), r.GetStartedUntilMs()) &&
-		within(app.FinishedAtMs, r.GetFinishedFromMs(), r.GetFinishedUntilMs())
-}
-
-// overlap reports whether nothing is wanted, or one of the values is, in any letter case.
-func overlap(wanted []string, values ...string) bool {
-	return len(wanted) == 0 || slices.ContainsFunc(values, func(value string) bool {
-		return slices.ContainsFunc(wanted, func(want string) bool { return strings.EqualFold(want, value) })
-	})
+	if len(query.Queues) == 0 && len(r.Queues) > 0 {
+		return &pb.AppList{}, nil
+	}
+	apps, err := query.List(ctx, g.manager)
+	return &pb.AppList{Reports: each(apps, g.appReport)}, err
 }
 
 func (g *Gateway) kill(ctx context.Context, request *pb.KillRequest) (*pb.KillResponse, error) {
@@ -192,5 +193,5 @@ func (g *Gateway) getContainer(ctx context.Context, request *pb.ContainerRequest
 			return &pb.ContainerResponse{Report: g.containerWithLogs(ctx, container)}, nil
 		}
 	}
-	return nil, containerNotFound.Errorf("%s does not exist, or ended long ago", id)
+	return nil, containerNotFound.Errorf("%s does not exist", id)
 }

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
 	pb "heddle/internal/hadoop/hadooppb"
@@ -34,6 +37,12 @@ func leafName(path string) string { return path[strings.LastIndexByte(path, '.')
 
 // getQueue answers with no report for a queue that does not exist, as YARN does.
 func (g *Gateway) getQueue(ctx context.Context, request *pb.QueueRequest) (*pb.QueueResponse, error) {
+	path, err := g.manager.FindQueue(ctx, request.GetName())
+	if status.Code(err) == codes.NotFound {
+		return &pb.QueueResponse{}, nil
+	} else if err != nil {
+		return nil, err
+	}
 	all, err := g.manager.ListQueues(ctx, &heddlev1.Empty{})
 	if err != nil {
 		return nil, err
@@ -43,7 +52,6 @@ func (g *Gateway) getQueue(ctx context.Context, request *pb.QueueRequest) (*pb.Q
 		return nil, err
 	}
 	reports := map[string]*pb.QueueReport{}
-	var namesakes []*pb.QueueReport
 	for _, queue := range all.Queues {
 		report := queueReport(queue)
 		report.Statistics = queueStatistics(queue, totals.AppsByQueue[queue.Path])
@@ -51,16 +59,8 @@ func (g *Gateway) getQueue(ctx context.Context, request *pb.QueueRequest) (*pb.Q
 		if parent := reports[queue.Parent]; parent != nil && request.GetWithChildren() {
 			parent.Children = append(parent.Children, report)
 		}
-		if report.GetName() == request.GetName() {
-			namesakes = append(namesakes, report)
-		}
 	}
-	report := reports[request.GetName()]
-	if report == nil && len(namesakes) > 1 {
-		return nil, yarnException.Errorf("%d queues are named %s: give the full path", len(namesakes), request.GetName())
-	} else if report == nil && len(namesakes) == 1 {
-		report = namesakes[0]
-	}
+	report := reports[path]
 	if !request.GetRecursive() {
 		for _, child := range report.GetChildren() {
 			child.Children = nil

@@ -27,6 +27,8 @@ const (
 type Manager interface {
 	// Identify resolves the subject of a token, if it still stands.
 	Identify(kind auth.Kind, subject string) (auth.Identity, error)
+	Permits(context.Context, auth.Action, *heddlev1.App) error
+	FindQueue(ctx context.Context, name string) (path string, err error)
 
 	GetStatus(context.Context, *heddlev1.Empty) (*heddlev1.ClusterStatus, error)
 	NewApp(context.Context, *heddlev1.Empty) (*heddlev1.NewAppResponse, error)

@@ -21,6 +21,7 @@ import (
 	"heddle/internal/hadoop/recent"
 	"heddle/internal/hadoop/yarnlogs"
 	"heddle/internal/ids"
+	"heddle/internal/yarn"
 )
 
 // history stands in for MapReduce's JobHistory server. A job's result comes from its
@@ -120,7 +121,7 @@ func jobState(app *heddlev1.App) *pb.JobReport_State {
 	switch {
 	case app.FinalStatus != heddlev1.FinalStatus_UNDEFINED:
 		return named[pb.JobReport_State](pb.JobReport_State_value, app.FinalStatus.String())
-	case *appState(app) == pb.AppReport_FINISHED || app.Ended():
+	case yarn.StateOf(app) == heddlev1.App_FINISHED || app.Ended():
 		return pb.JobReport_FAILED.Enum()
 	}
 	return pb.JobReport_RUNNING.Enum()

@@ -3,71 +3,39 @@ package hadoop
 import (
 	"cmp"
 	"strings"
-	"time"
 
 	"heddle/api/heddlev1"
 	pb "heddle/internal/hadoop/hadooppb"
 	"heddle/internal/ids"
+	"heddle/internal/yarn"
 )
 
 // absent is what YARN reports for a host or URL that is not known.
 const absent = "N/A"
 
-func lastAttempt(app *heddlev1.App) *heddlev1.Attempt {
-	if n := len(app.Attempts); n > 0 {
-		return app.Attempts[n-1]
-	}
-	return &heddlev1.Attempt{}
-}
-
-// appState is FINISHED, as in YARN, once the master's result is durable: a client need not wait for its JVM to exit.
-func appState(app *heddlev1.App) *pb.AppReport_State {
-	if lastAttempt(app).State == heddlev1.Attempt_FINISHING {
-		return pb.AppReport_FINISHED.Enum()
-	}
-	return named[pb.AppReport_State](pb.AppReport_State_value, app.State.String())
-}
-
 func (g *Gateway) appReport(app *heddlev1.App) *pb.AppReport {
 	id, _ := ids.ParseApp(app.Id)
-	current := g.attemptReport(id, lastAttempt(app))
+	report := yarn.ReportOf(app)
+	current := g.attemptReport(id, report.Attempt)
 	return &pb.AppReport{
 		App: appID(id), Attempt: current.Attempt, Host: current.Host, RpcPort: current.RpcPort,
 		User: &app.User, Queue: &app.Queue, Name: &app.Name, Type: &app.Type, Tags: app.Tags, Priority: priority(app.Priority),
-		State: appState(app), FinalStatus: named[pb.FinalStatus](pb.FinalStatus_value, app.FinalStatus.String()),
-		Diagnostics: new(diagnostics(app)), Progress: new(app.Progress.GetFraction()),
+		State:       named[pb.AppReport_State](pb.AppReport_State_value, report.State.String()),
+		FinalStatus: named[pb.FinalStatus](pb.FinalStatus_value, app.FinalStatus.String()),
+		Diagnostics: &report.Diagnostics, Progress: &report.Progress,
 		TrackingUrl: current.TrackingUrl, OriginalTrackingUrl: new(cmp.Or(app.TrackingUrl, absent)),
 		SubmittedAtMs: &app.SubmittedAtMs, StartedAtMs: &app.SubmittedAtMs, LaunchedAtMs: &app.LaunchedAtMs, FinishedAtMs: &app.FinishedAtMs,
 		LogState:  named[pb.AppReport_LogState](pb.AppReport_LogState_value, "LOG_"+app.LogState.String()),
 		Unmanaged: &app.Unmanaged, Label: new(cmp.Or(app.Label, "<Not set>")), MasterLabel: new(cmp.Or(app.MasterLabel, "<DEFAULT_PARTITION>")),
-		Timeouts: []*pb.AppReport_TimeoutEntry{{Kind: pb.AppReport_Timeout_LIFETIME.Enum(), Timeout: lifetime(app)}},
+		Timeouts: []*pb.AppReport_TimeoutEntry{{Kind: pb.AppReport_Timeout_LIFETIME.Enum(), Timeout: &pb.AppReport_Timeout{
+			Kind: pb.AppReport_Timeout_LIFETIME.Enum(), ExpiresAt: &report.Expiry, RemainingSeconds: &report.RemainingSeconds,
+		}}},
 		Usage: &pb.AppReport_Usage{
 			Containers: &app.ContainersRunning, Used: yarnResource(app.Allocated), Reserved: yarnResource(app.Reserved), Needed: yarnResource(app.Pending),
 			MemoryMibSeconds: &app.MemoryMibSeconds, VcoreSeconds: &app.VcoreSeconds,
 			ResourceSeconds: map[string]int64{"memory-mb": app.MemoryMibSeconds, "vcores": app.VcoreSeconds},
 		},
 	}
-}
-
-// diagnostics includes why the application waits, which spark-submit and the yarn CLI then print.
-func diagnostics(app *heddlev1.App) string {
-	lines := []string{app.Diagnostics}
-	for _, wait := range app.Waits {
-		lines = append(lines, "Waiting: "+wait.Message, wait.Remedy)
-	}
-	return strings.TrimSpace(strings.Join(lines, "\n"))
-}
-
-func lifetime(app *heddlev1.App) *pb.AppReport_Timeout {
-	expiry, remaining := "UNLIMITED", int64(-1)
-	if app.ExpiresAtMs != 0 {
-		at := time.UnixMilli(app.ExpiresAtMs)
-		expiry, remaining = at.Format("2006-01-02T15:04:05.000-0700"), 0
-		if !app.Ended() {
-			remaining = max(0, int64(time.Until(at).Seconds()))
-		}
-	}
-	return &pb.AppReport_Timeout{Kind: pb.AppReport_Timeout_LIFETIME.Enum(), ExpiresAt: &expiry, RemainingSeconds: &remaining}
 }
 
 func (g *Gateway) attemptReport(app ids.App, attempt *heddlev1.Attempt) *pb.AttemptReport {

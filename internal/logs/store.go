@@ -81,6 +81,9 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	return s, nil
 }
 
+// Files returns the store's file system and its root, for the history, which lies beside the logs.
+func (s *Store) Files() (storage.FS, string) { return s.fs, s.root }
+
 // Close releases the store's connections.
 func (s *Store) Close() error { return s.fs.Close() }
 

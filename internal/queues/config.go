@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -165,43 +164,4 @@ func (c *Config) MaxParallelAppsOf(user string) int {
 		}
 	}
 	return Unlimited
-}
-
-// Find returns the queue with a full path, or the only one whose path ends in name.
-// Leaves are preferred, since they are what users name.
-func (c *Config) Find(name string) (*Queue, error) {
-	var found, leaves []*Queue
-	for q := range c.All() {
-		if q.Path == name {
-			return q, nil
-		}
-		if strings.HasSuffix(q.Path, name) && q.Path[len(q.Path)-len(name)-1] == '.' {
-			found = append(found, q)
-		}
-		if q.IsLeaf() {
-			leaves = append(leaves, q)
-		}
-	}
-	if slices.ContainsFunc(found, (*Queue).IsLeaf) {
-		found = slices.DeleteFunc(found, func(q *Queue) bool { return !q.IsLeaf() })
-	}
-	switch len(found) {
-	case 0:
-		return nil, fmt.Errorf("unknown queue %q; the queues are %s", name, listPaths(leaves))
-	case 1:
-		return found[0], nil
-	}
-	return nil, fmt.Errorf("the queue name %q is ambiguous: write one of %s", name, listPaths(found))
-}
-
-func listPaths(queues []*Queue) string {
-	const shown = 12
-	var paths []string
-	for _, q := range queues[:min(len(queues), shown)] {
-		paths = append(paths, q.Path)
-	}
-	if len(queues) > shown {
-		paths = append(paths, fmt.Sprintf("and %d more", len(queues)-shown))
-	}
-	return strings.Join(paths, ", ")
 }

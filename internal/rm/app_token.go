@@ -11,9 +11,9 @@ import (
 
 // identifyApp returns the caller for the token with which an application's containers make client calls.
 // It is the submitter, but never an admin, and may change things only while some token of the submitter's may.
-func (s *Server) identifyApp(id ids.App) (auth.Identity, error) {
-	submitter, err := peek(s.ctx, s, func() (cluster.User, error) {
-		user, live := s.core.Submitter(id)
+func (s *access) identifyApp(id ids.App) (auth.Identity, error) {
+	submitter, err := peek(s.ctx, s.loop, func() (cluster.User, error) {
+		user, live := s.loop.core.Submitter(id)
 		if !live {
 			return user, status.Errorf(codes.Unauthenticated, "the token is that of %s, which has ended", id)
 		}

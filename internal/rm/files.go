@@ -22,7 +22,7 @@ const (
 )
 
 // HasFile says whether the caller has uploaded some content, and keeps it for another day.
-func (s *Server) HasFile(ctx context.Context, req *heddlev1.FileDigest) (*heddlev1.HasFileResponse, error) {
+func (s *logService) HasFile(ctx context.Context, req *heddlev1.FileDigest) (*heddlev1.HasFileResponse, error) {
 	caller, err := toUpload.caller(ctx)
 	if err != nil {
 		return nil, err
@@ -32,8 +32,8 @@ func (s *Server) HasFile(ctx context.Context, req *heddlev1.FileDigest) (*heddle
 }
 
 // UploadFile stores a file under its digest.
-func (s *Server) UploadFile(stream grpc.ClientStreamingServer[heddlev1.Chunk, heddlev1.FileDigest]) error {
-	ctx, done := s.whileAllowed(stream.Context())
+func (s *logService) UploadFile(stream grpc.ClientStreamingServer[heddlev1.Chunk, heddlev1.FileDigest]) error {
+	ctx, done := s.access.whileAllowed(stream.Context())
 	defer done()
 	caller, err := toUpload.caller(ctx)
 	if err != nil {
@@ -50,8 +50,8 @@ func (s *Server) UploadFile(stream grpc.ClientStreamingServer[heddlev1.Chunk, he
 }
 
 // Download sends an uploaded file to a node.
-func (s *Server) Download(req *heddlev1.DownloadRequest, stream grpc.ServerStreamingServer[heddlev1.Chunk]) error {
-	if _, err := s.callingNode(stream.Context()); err != nil {
+func (s *logService) Download(req *heddlev1.DownloadRequest, stream grpc.ServerStreamingServer[heddlev1.Chunk]) error {
+	if _, err := callingNode(stream.Context(), s.loop); err != nil {
 		return err
 	}
 	content, err := s.logs.Uploads.Open(stream.Context(), req.User, req.Digest)

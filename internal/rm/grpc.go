@@ -69,12 +69,3 @@ func (s *Server) admit(ctx context.Context, method string) (context.Context, err
 	caller, err := s.Authenticate(strings.TrimPrefix(header[0], "Bearer "))
 	return auth.WithIdentity(ctx, caller), err
 }
-
-// Authenticate returns the holder of a bearer token.
-func (s *Server) Authenticate(bearer string) (auth.Identity, error) {
-	kind, subject, err := s.authority.VerifyBearer(bearer)
-	if err != nil {
-		return auth.Identity{}, status.Error(codes.Unauthenticated, err.Error())
-	}
-	return s.Identify(kind, subject)
-}

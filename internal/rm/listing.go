@@ -2,12 +2,13 @@ package rm
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
-	"heddle/api/heddlev1"
 	"heddle/internal/auth"
+	"heddle/internal/retry"
 )
 
 // A listing costs as much as thousands of other calls, so the request rate alone would
@@ -24,46 +25,31 @@ type lister struct {
 	entries *rate.Limiter
 }
 
-func (s *Server) listerFor(user string) *lister {
-	found, ok := s.listers.Load(user)
+// listers holds the *lister of each user that has listed, by name.
+type listers struct{ byUser sync.Map }
+
+func (ls *listers) of(user string) *lister {
+	found, ok := ls.byUser.Load(user)
 	if !ok {
-		found, _ = s.listers.LoadOrStore(user, &lister{make(chan struct{}, listingsAtOnce), rate.NewLimiter(entriesPerSecond, entriesAtOnce)})
+		found, _ = ls.byUser.LoadOrStore(user, &lister{make(chan struct{}, listingsAtOnce), rate.NewLimiter(entriesPerSecond, entriesAtOnce)})
 	}
 	return found.(*lister)
 }
 
-func paced[Request, List, Entry any](ctx context.Context, s *Server, req Request,
-	build func(context.Context, Request) (*List, error), entries func(*List) []Entry) (*List, error) {
-	l := s.listerFor(auth.Caller(ctx).User)
+func paced[List, Entry any](ctx context.Context, ls *listers, entries func(*List) []Entry, build func() (*List, error)) (*List, error) {
+	l := ls.of(auth.Caller(ctx).User)
 	select {
 	case l.turns <- struct{}{}:
 		defer func() { <-l.turns }()
 	case <-ctx.Done():
 		return nil, ended(ctx)
 	}
-	list, err := build(ctx, req)
+	list, err := build()
 	if err != nil {
-		return nil, err
+		return nil, asStatus(err)
 	}
-	return list, s.pause(ctx, l.entries.ReserveN(time.Now(), min(len(entries(list)), entriesAtOnce)).Delay())
-}
-
-// ListApps lists applications, newest first.
-func (s *Server) ListApps(ctx context.Context, req *heddlev1.ListAppsRequest) (*heddlev1.AppList, error) {
-	return paced(ctx, s, req, s.listApps, (*heddlev1.AppList).GetApps)
-}
-
-// ListContainers lists the containers of an application or a node, oldest first.
-func (s *Server) ListContainers(ctx context.Context, req *heddlev1.ListContainersRequest) (*heddlev1.ContainerList, error) {
-	return paced(ctx, s, req, s.listContainers, (*heddlev1.ContainerList).GetContainers)
-}
-
-// ListNodes lists the nodes by ID.
-func (s *Server) ListNodes(ctx context.Context, req *heddlev1.Empty) (*heddlev1.NodeList, error) {
-	return paced(ctx, s, req, s.listNodes, (*heddlev1.NodeList).GetNodes)
-}
-
-// ListQueues lists the queues, parents before children.
-func (s *Server) ListQueues(ctx context.Context, req *heddlev1.Empty) (*heddlev1.QueueList, error) {
-	return paced(ctx, s, req, s.listQueues, (*heddlev1.QueueList).GetQueues)
+	if delay := l.entries.ReserveN(time.Now(), min(len(entries(list)), entriesAtOnce)).Delay(); delay > 0 && retry.Sleep(ctx, delay) != nil {
+		return nil, ended(ctx)
+	}
+	return list, nil
 }

@@ -1,7 +1,6 @@
 package rm
 
 import (
-	"context"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -15,11 +14,11 @@ import (
 
 func TestLargeListingsArePacedForTheirUserAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &Server{ctx: t.Context()}
+		var s listers
 		large := &heddlev1.AppList{Apps: make([]*heddlev1.App, entriesAtOnce)}
 		list := func(user string) {
-			_, _ = paced(auth.WithIdentity(t.Context(), auth.Identity{User: user}), s, large,
-				func(_ context.Context, list *heddlev1.AppList) (*heddlev1.AppList, error) { return list, nil }, (*heddlev1.AppList).GetApps)
+			_, _ = paced(auth.WithIdentity(t.Context(), auth.Identity{User: user}), &s, (*heddlev1.AppList).GetApps,
+				func() (*heddlev1.AppList, error) { return large, nil })
 		}
 		began := time.Now()
 		var flood sync.WaitGroup

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -12,17 +13,56 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/api/heddlev1/heddlerpc"
 	"heddle/internal/auth"
+	"heddle/internal/cluster"
 	"heddle/internal/ids"
+	"heddle/internal/logs"
 )
 
+// logService is the door to the log store: logs, uploaded files and job reports.
+type logService struct {
+	*leadership
+	access *access
+	nodes  *nodeService
+	logs   *logs.Store
+}
+
+func (s *logService) open(ctx context.Context) (err error) {
+	s.logs, err = logs.Open(ctx, logs.Config{
+		Location: s.opts.LogStore, StateDir: s.opts.DataDir, Size: s.opts.LogStoreSize,
+		Retention: s.opts.LogRetention, ReportRetention: time.Duration(s.opts.HistoryRetention),
+		Apps: logSources{s}, Log: s.log,
+	})
+	return err
+}
+
+func (s *logService) maintain() {
+	s.background.Go(func() { s.logs.Maintain(s.ctx) })
+	s.every(time.Minute, s.saveReports)
+}
+
+func (s *logService) close() {
+	if s.logs != nil {
+		s.saveReports()
+		s.logs.Close()
+	}
+}
+
+// storageFailure reports a fault of the log store, which is not the caller's.
+func storageFailure(err error) error {
+	if _, ok := status.FromError(err); ok {
+		return err
+	}
+	return status.Errorf(codes.Internal, "the ResourceManager's log store failed: %v", err)
+}
+
 // ReadLogs streams what Logs selects.
-func (s *Server) ReadLogs(req *heddlev1.LogRequest, stream grpc.ServerStreamingServer[heddlev1.LogChunk]) error {
+func (s *logService) ReadLogs(req *heddlev1.LogRequest, stream grpc.ServerStreamingServer[heddlev1.LogChunk]) error {
 	return s.Logs(stream.Context(), req, stream.Send)
 }
 
 // Logs sends an application's logs, running or finished, to its owner or an admin.
-func (s *Server) Logs(ctx context.Context, req *heddlev1.LogRequest, send func(*heddlev1.LogChunk) error) error {
-	ctx, done := s.whileAllowed(ctx)
+func (s *logService) Logs(ctx context.Context, req *heddlev1.LogRequest, send func(*heddlev1.LogChunk) error) error {
+	ctx, done := s.access.whileAllowed(ctx)
 	defer done()
 	if _, err := s.inspectable(ctx, req.AppId); err != nil {
 		return err
@@ -35,53 +75,53 @@ func (s *Server) Logs(ctx context.Context, req *heddlev1.LogRequest, send func(*
 }
 
 // inspectable reads the ID of an application whose logs and report the caller may read.
-// Logs outlast the history, and know their owner.
-func (s *Server) inspectable(ctx context.Context, appID string) (ids.App, error) {
+// Logs may outlast the history, and know their owner.
+func (s *logService) inspectable(ctx context.Context, appID string) (ids.App, error) {
 	id, err := visibleApp(ctx, appID)
 	if err != nil {
 		return id, err
 	}
-	app, err := s.app(ctx, id)
-	owner := app.GetUser()
-	if status.Code(err) == codes.NotFound {
-		if stored, cause := s.logs.Owner(ctx, id.String()); !errors.Is(cause, fs.ErrNotExist) {
-			owner, err = stored, storageFailure(cause)
+	app, err := s.model.App(ctx, id)
+	if errors.Is(err, cluster.ErrNotFound) {
+		if owner, cause := s.logs.Owner(ctx, id.String()); !errors.Is(cause, fs.ErrNotExist) {
+			app, err = &heddlev1.App{Id: id.String(), User: owner}, storageFailure(cause)
 		}
 	}
-	if caller := auth.Caller(ctx); err == nil && !caller.IsMaster() && !caller.MayInspect(owner) {
-		err = status.Errorf(codes.PermissionDenied, "%s belongs to %s: only its owner and admins may read its logs and reports", id, owner)
+	if err != nil {
+		return id, asStatus(err)
 	}
-	return id, err
+	return id, s.access.Permits(ctx, auth.Inspect, app)
 }
 
-// logSources shows the log store where an application's logs are.
-type logSources struct{ *Server }
+// logSources tells the log store of applications, and where their logs are.
+type logSources struct{ *logService }
 
 func (s logSources) Watch(ctx context.Context, appID string, changed func(*heddlev1.App) bool) error {
 	id, err := ids.ParseApp(appID)
-	if err != nil {
-		return asStatus(err)
+	if err == nil {
+		err = s.model.Watch(ctx, id, changed)
 	}
-	return s.watch(ctx, id, changed)
+	return asStatus(err)
 }
 
 func (s logSources) Node(nodeID string) (heddlerpc.ContainerServiceClient, func(), error) {
-	session, err := peek(s.ctx, s.Server, func() (*nodeSession, error) {
-		if session := s.sessions[nodeID]; session != nil {
-			return session, nil
-		}
-		return nil, status.Errorf(codes.Unavailable, "node %s is not connected", nodeID)
-	})
+	conn, err := s.nodes.connection(nodeID)
 	if err != nil {
 		return nil, nil, err
 	}
-	conn, err := session.dial()
-	return heddlerpc.NewContainerServiceClient(conn), func() {}, err
+	return heddlerpc.NewContainerServiceClient(conn), func() {}, nil
+}
+
+func (s logSources) Live(context.Context) ([]*heddlev1.App, error) { return s.model.LiveApps(), nil }
+
+func (s logSources) User(ctx context.Context, id ids.App) string {
+	app, _ := s.model.App(ctx, id)
+	return app.GetUser()
 }
 
 // UploadLogs stores an aggregated file for a node that has no other log store.
-func (s *Server) UploadLogs(stream grpc.ClientStreamingServer[heddlev1.LogUpload, heddlev1.Empty]) error {
-	nodeID, err := s.callingNode(stream.Context())
+func (s *logService) UploadLogs(stream grpc.ClientStreamingServer[heddlev1.LogUpload, heddlev1.Empty]) error {
+	nodeID, err := callingNode(stream.Context(), s.loop)
 	if err != nil {
 		return err
 	}

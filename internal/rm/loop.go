@@ -7,13 +7,16 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"heddle/internal/cluster"
-	"heddle/internal/ids"
+	"heddle/internal/retry"
+	"heddle/internal/statepb"
 	"heddle/internal/store"
+	"heddle/internal/view"
 )
 
 const (
@@ -21,19 +24,31 @@ const (
 	// maxBatch bounds how long the first event of a batch waits for the others.
 	maxBatch    = 256
 	commitRetry = 250 * time.Millisecond
+	// The scheduler's figures go to the read model with every batch, as far as half a percent of
+	// the loop's time allows. Both are in the units of cluster.FiguresCost.
+	figuresPerSecond, figuresAtOnce = 5000, 10_000
 )
 
-// loop is the state of two goroutines. One hands batches of events to the core.
-// The other stores each batch's records and only then releases its effects, so
-// the core goes on deciding while the disk works, and one write serves many batches.
+// loop is two goroutines. One hands batches of events to the core. The other stores
+// each batch's records and only then releases its effects, so the core goes on
+// deciding while the disk works, and one write serves many batches.
 type loop struct {
+	ctx     context.Context
+	store   store.Store
+	log     *zap.Logger
+	metrics *metrics
+	model   *view.Model
+	// route turns the core's messages into effects.
+	route func(*cluster.Output, *view.Update)
 	inbox chan func()
 
 	// Only events may touch these.
-	core     *cluster.Cluster
-	batch    batch
-	sessions map[string]*nodeSession
-	masters  map[ids.Attempt]*masterSession
+	core  *cluster.Cluster
+	batch batch
+	acts  []cluster.Act
+	// figuresNow sends the figures with this batch, whatever is left of figuresBudget.
+	figuresNow    bool
+	figuresBudget *rate.Limiter
 
 	mu sync.Mutex
 	// unstored gathers batches while writing is set.
@@ -42,11 +57,15 @@ type loop struct {
 	wake     chan struct{}
 	// healthy ends, with the reason, when a write fails or the server stops.
 	healthy atomic.Pointer[health]
+	// complain is for the failures of commitAside.
+	complain rate.Sometimes
 }
 
-// A batch's effects run, in order, once its records are durable. They must not block.
+// Once a batch's records are durable, the read model gets its updates, and then its effects
+// run in order. So whoever hears of a change can also read it. Effects must not block.
 type batch struct {
-	records []store.Record
+	records []statepb.Record
+	updates []*view.Update
 	effects []func()
 }
 
@@ -55,177 +74,216 @@ type health struct {
 	fail context.CancelCauseFunc
 }
 
-func (s *Server) startLoop() {
-	s.inbox, s.wake = make(chan func(), inboxSize), make(chan struct{}, 1)
-	s.sessions, s.masters = map[string]*nodeSession{}, map[ids.Attempt]*masterSession{}
-	s.becomeHealthy()
-	s.background.Go(s.decide)
-	s.background.Go(s.write)
+func newLoop(ctx context.Context, opts Options) *loop {
+	l := &loop{
+		ctx: ctx, store: opts.Store, log: opts.Log, metrics: newMetrics(opts.Registry),
+		inbox: make(chan func(), inboxSize), wake: make(chan struct{}, 1),
+		figuresNow: true, figuresBudget: rate.NewLimiter(figuresPerSecond, figuresAtOnce), complain: rate.Sometimes{Interval: time.Minute},
+	}
+	l.becomeHealthy()
+	return l
 }
 
-func (s *Server) becomeHealthy() {
-	ctx, fail := context.WithCancelCause(s.ctx)
-	s.healthy.Store(&health{ctx, fail})
+func (l *loop) becomeHealthy() {
+	ctx, fail := context.WithCancelCause(l.ctx)
+	l.healthy.Store(&health{ctx, fail})
 }
 
-// Ready returns why the server cannot take work, or nil.
-func (s *Server) Ready() error { return context.Cause(s.healthy.Load()) }
+func (l *loop) failure() error { return context.Cause(l.healthy.Load()) }
 
-func (s *Server) decide() {
+// storeFirstBatch ends the batch of recovery, before the goroutines start.
+func (l *loop) storeFirstBatch(ctx context.Context) error {
+	l.flush(time.Now())
+	first := l.batch
+	l.batch = batch{}
+	err := l.store.Commit(ctx, first.records)
+	if err == nil {
+		l.release(first)
+	}
+	return err
+}
+
+func (l *loop) decide() {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 	for {
 		event := func() {}
 		select {
-		case <-s.ctx.Done():
+		case <-l.ctx.Done():
 			return
-		case event = <-s.inbox:
+		case event = <-l.inbox:
 		case <-alarm.C:
 		}
 		start := time.Now()
-		s.core.Advance(start)
+		l.core.Advance(start)
 		event()
-		for range min(len(s.inbox), maxBatch) {
-			(<-s.inbox)()
+		for range min(len(l.inbox), maxBatch) {
+			(<-l.inbox)()
 		}
-		s.route(s.core.Flush())
-		s.metrics.scheduling.Observe(time.Since(start).Seconds())
-		s.handOver()
-		if deadline := s.core.NextDeadline(); !deadline.IsZero() {
+		deadline := l.flush(start)
+		l.metrics.scheduling.Observe(time.Since(start).Seconds())
+		l.handOver()
+		if !deadline.IsZero() {
 			alarm.Reset(time.Until(deadline))
 		}
 	}
 }
 
-// route adds the core's output to the batch. Each message is bound now to the
-// stream that it was decided for, not to one that opens while it is being stored.
-func (s *Server) route(out cluster.Output) {
-	for _, record := range out.Records {
-		s.batch.records = append(s.batch.records, store.Record(record))
-	}
-	for _, message := range out.Nodes {
-		if session := s.sessions[message.NodeID]; session != nil {
-			s.afterStoring(func() { s.sendToNode(session, message) })
-		}
-	}
-	for _, message := range out.Masters {
-		if session := s.masters[message.Attempt]; session != nil && !s.needless(session, message.Response) {
-			s.afterStoring(func() { session.deliver(message) })
-		}
-	}
-	if len(out.Changes) > 0 {
-		s.afterStoring(func() { s.announce(out.Changes) })
-	}
+// flush adds the core's output to the batch. It returns when to flush again if no event comes first.
+func (l *loop) flush(now time.Time) (deadline time.Time) {
+	out := l.core.Flush()
+	update := &view.Update{Facts: out.Facts}
+	update.Facts.Acts, l.acts = append(update.Facts.Acts, l.acts...), nil
+	l.batch.records, l.batch.updates = append(l.batch.records, out.Records...), append(l.batch.updates, update)
+	l.route(&out, update)
 	for _, delay := range out.LaunchDelays {
-		s.metrics.launch.Observe(delay.Seconds())
+		l.metrics.launch.Observe(delay.Seconds())
 	}
+	deadline = l.core.NextDeadline()
+	cost := min(l.core.FiguresCost(), figuresAtOnce)
+	if l.figuresNow || l.figuresBudget.AllowN(now, cost) {
+		update.Figures, l.figuresNow = l.core.Figures(), false
+		return deadline
+	}
+	affordable := now.Add(time.Duration((float64(cost)-l.figuresBudget.TokensAt(now))/figuresPerSecond*float64(time.Second)) + time.Millisecond)
+	if deadline.IsZero() || affordable.Before(deadline) {
+		return affordable
+	}
+	return deadline
 }
 
-func (s *Server) afterStoring(effect func()) { s.batch.effects = append(s.batch.effects, effect) }
+func (l *loop) afterStoring(effect func()) { l.batch.effects = append(l.batch.effects, effect) }
 
 // put adds a record of the server's own to the batch. A nil message deletes the key.
-func (s *Server) put(key string, message proto.Message) {
-	record := cluster.Record{Key: key}
+func (l *loop) put(key string, message proto.Message) {
+	record := statepb.Record{Key: key}
 	if message != nil {
-		record = cluster.NewRecord(key, message)
+		record = statepb.NewRecord(key, message)
 	}
-	s.batch.records = append(s.batch.records, store.Record(record))
+	l.batch.records = append(l.batch.records, record)
+}
+
+// audit adds an act of the server's own to the audit trail. Details are keys and values in turn.
+func (l *loop) audit(what, by string, details ...string) {
+	l.acts = append(l.acts, cluster.Act{What: what, By: by, Details: details})
 }
 
 // handOver ends a batch. With nothing to store and nothing ahead of it, it takes effect at once.
-func (s *Server) handOver() {
-	done := s.batch
-	s.batch = batch{}
-	s.mu.Lock()
-	if s.writing || len(done.records) > 0 {
-		s.unstored.records = append(s.unstored.records, done.records...)
-		s.unstored.effects = append(s.unstored.effects, done.effects...)
-		s.writing, done = true, batch{}
-		signal(s.wake)
+func (l *loop) handOver() {
+	done := l.batch
+	l.batch = batch{}
+	l.mu.Lock()
+	if l.writing || len(done.records) > 0 {
+		l.unstored.records = append(l.unstored.records, done.records...)
+		l.unstored.updates = append(l.unstored.updates, done.updates...)
+		l.unstored.effects = append(l.unstored.effects, done.effects...)
+		l.writing, done = true, batch{}
+		select {
+		case l.wake <- struct{}{}:
+		default:
+		}
 	}
-	s.mu.Unlock()
-	done.release()
+	l.mu.Unlock()
+	l.release(done)
 }
 
-func (b batch) release() {
+func (l *loop) release(b batch) {
+	for _, update := range b.updates {
+		l.model.Take(update)
+	}
 	for _, effect := range b.effects {
 		effect()
 	}
 }
 
-func (s *Server) write() {
+func (l *loop) write() {
 	for {
 		select {
-		case <-s.ctx.Done():
+		case <-l.ctx.Done():
 			return
-		case <-s.wake:
+		case <-l.wake:
 		}
-		s.mu.Lock()
-		next := s.unstored
-		s.unstored = batch{}
-		s.mu.Unlock()
-		if !s.commit(next.records) {
+		l.mu.Lock()
+		next := l.unstored
+		l.unstored = batch{}
+		l.mu.Unlock()
+		if !l.commit(next.records) {
 			return
 		}
-		next.release()
-		s.mu.Lock()
-		s.writing = len(s.unstored.records)+len(s.unstored.effects) > 0
-		s.mu.Unlock()
+		l.release(next)
+		l.mu.Lock()
+		l.writing = len(l.unstored.updates) > 0
+		l.mu.Unlock()
 	}
 }
 
 // commit tries until records are durable or the server stops. Meanwhile nothing is acknowledged.
-func (s *Server) commit(records []store.Record) bool {
+func (l *loop) commit(records []statepb.Record) bool {
 	for failed := false; len(records) > 0; failed = true {
-		start := time.Now()
-		err := s.opts.Store.Commit(s.ctx, records)
-		s.metrics.commit.Observe(time.Since(start).Seconds())
+		err := l.tryCommit(l.ctx, records)
 		if err == nil {
 			if failed {
-				s.log.Info("the state can be stored again")
-				s.becomeHealthy()
+				l.log.Info("the state can be stored again")
+				l.becomeHealthy()
 			}
 			break
 		}
-		s.metrics.commitFailures.Inc()
-		if !failed && s.ctx.Err() == nil {
-			s.log.Error("cannot store the state; taking no work until it can", zap.Error(err))
-			s.healthy.Load().fail(status.Errorf(codes.Unavailable, "the ResourceManager cannot store its state: %v", err))
+		if !failed && l.ctx.Err() == nil {
+			l.log.Error("cannot store the state; taking no work until it can", zap.Error(err))
+			l.healthy.Load().fail(status.Errorf(codes.Unavailable, "the ResourceManager cannot store its state: %v", err))
 		}
-		if s.pause(s.ctx, commitRetry) != nil {
+		if retry.Sleep(l.ctx, commitRetry) != nil {
 			return false
 		}
 	}
 	return true
 }
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+func (l *loop) tryCommit(ctx context.Context, records []statepb.Record) error {
+	start := time.Now()
+	err := l.store.Commit(ctx, records)
+	l.metrics.commit.Observe(time.Since(start).Seconds())
+	if err != nil {
+		l.metrics.commitFailures.Inc()
 	}
+	return err
+}
+
+// commitAside stores records of the history, for which no grant waits.
+func (l *loop) commitAside(ctx context.Context, records []statepb.Record) error {
+	err := l.tryCommit(ctx, records)
+	if err != nil && ctx.Err() == nil {
+		l.complain.Do(func() { l.log.Error("cannot store the history in the state; trying on", zap.Error(err)) })
+	}
+	return err
 }
 
 // post queues an event, and does not wait for it to run.
-func (s *Server) post(event func()) {
+func (l *loop) post(event func()) {
 	select {
-	case s.inbox <- event:
-	case <-s.ctx.Done():
+	case l.inbox <- event:
+	case <-l.ctx.Done():
 	}
 }
 
+// do is change for an event without a result.
+func (l *loop) do(ctx context.Context, event func() error) error {
+	_, err := change(ctx, l, func() (struct{}, error) { return struct{}{}, event() })
+	return err
+}
+
 // change runs event in the loop, and returns once all that it saw and did is durable.
-func change[T any](ctx context.Context, s *Server, event func() (T, error)) (T, error) {
-	return await(ctx, s, s.healthy.Load(), s.afterStoring, event)
+func change[T any](ctx context.Context, l *loop, event func() (T, error)) (T, error) {
+	return await(ctx, l, l.healthy.Load(), l.afterStoring, event)
 }
 
 // peek runs event in the loop and returns at once, also while the store is
 // failing. It is for results that promise nothing.
-func peek[T any](ctx context.Context, s *Server, event func() (T, error)) (T, error) {
-	return await(ctx, s, s.ctx, func(reply func()) { reply() }, event)
+func peek[T any](ctx context.Context, l *loop, event func() (T, error)) (T, error) {
+	return await(ctx, l, l.ctx, func(reply func()) { reply() }, event)
 }
 
-func await[T any](ctx context.Context, s *Server, able context.Context, when func(reply func()), event func() (T, error)) (T, error) {
+func await[T any](ctx context.Context, l *loop, able context.Context, when func(reply func()), event func() (T, error)) (T, error) {
 	type result struct {
 		value T
 		err   error
@@ -235,7 +293,7 @@ func await[T any](ctx context.Context, s *Server, able context.Context, when fun
 		return zero, ended(able)
 	}
 	done := make(chan result, 1)
-	s.post(func() {
+	l.post(func() {
 		value, err := event()
 		when(func() { done <- result{value, err} })
 	})

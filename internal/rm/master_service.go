@@ -14,25 +14,40 @@ import (
 	"heddle/internal/ids"
 )
 
+// masterService talks with ApplicationMasters.
+type masterService struct {
+	*leadership
+	// Only events may touch masters.
+	masters map[ids.Attempt]*masterSession
+}
+
+func (s *masterService) route(messages []cluster.MasterMessage) {
+	for _, message := range messages {
+		if session := s.masters[message.Attempt]; session != nil && !s.needless(session, message.Response) {
+			s.loop.afterStoring(func() { session.deliver(message) })
+		}
+	}
+}
+
 // Register starts the conversation with an ApplicationMaster.
-func (s *Server) Register(ctx context.Context, req *heddlev1.RegisterRequest) (*heddlev1.RegisterResponse, error) {
+func (s *masterService) Register(ctx context.Context, req *heddlev1.RegisterRequest) (*heddlev1.RegisterResponse, error) {
 	caller, err := asMaster.caller(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return change(ctx, s, func() (*heddlev1.RegisterResponse, error) {
+	return change(ctx, s.loop, func() (*heddlev1.RegisterResponse, error) {
 		s.attach(caller.Attempt, nil)
-		return s.core.Register(caller.Attempt, req)
+		return s.loop.core.Register(caller.Attempt, req)
 	})
 }
 
 // Finish returns once the result is durable.
-func (s *Server) Finish(ctx context.Context, req *heddlev1.FinishRequest) (*heddlev1.Empty, error) {
+func (s *masterService) Finish(ctx context.Context, req *heddlev1.FinishRequest) (*heddlev1.Empty, error) {
 	caller, err := asMaster.caller(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return change(ctx, s, func() (*heddlev1.Empty, error) { return &heddlev1.Empty{}, s.core.Finish(caller.Attempt, req) })
+	return change(ctx, s.loop, func() (*heddlev1.Empty, error) { return &heddlev1.Empty{}, s.loop.core.Finish(caller.Attempt, req) })
 }
 
 // A masterSession is where an attempt's news goes: a stream, or one call of Poll.
@@ -55,12 +70,12 @@ func (m *masterSession) deliver(message cluster.MasterMessage) {
 }
 
 // needless reports whether a reply only answers a heartbeat, and would pile up behind a failing store.
-func (s *Server) needless(session *masterSession, r *heddlev1.AllocateResponse) bool {
+func (s *masterService) needless(session *masterSession, r *heddlev1.AllocateResponse) bool {
 	return r != nil && !session.polls && s.Ready() != nil && len(r.Grants)+len(r.Exits)+len(r.PreemptionWarnings)+len(r.LostNodes) == 0
 }
 
 // attach makes session, which may be nil, the only one of an attempt.
-func (s *Server) attach(attempt ids.Attempt, session *masterSession) {
+func (s *masterService) attach(attempt ids.Attempt, session *masterSession) {
 	if old := s.masters[attempt]; old != nil {
 		old.end(errReplaced)
 		delete(s.masters, attempt)
@@ -70,8 +85,8 @@ func (s *Server) attach(attempt ids.Attempt, session *masterSession) {
 	}
 }
 
-func (s *Server) detach(session *masterSession) {
-	s.post(func() {
+func (s *masterService) detach(session *masterSession) {
+	s.loop.post(func() {
 		if s.masters[session.attempt] == session {
 			delete(s.masters, session.attempt)
 		}
@@ -80,35 +95,34 @@ func (s *Server) detach(session *masterSession) {
 
 // allocate hands one request to the core. A session's first also attaches it.
 // Waiting for each request keeps a flooding master to its share of the loop.
-func (s *Server) allocate(ctx context.Context, session *masterSession, req *heddlev1.AllocateRequest, first bool) error {
-	_, err := peek(ctx, s, func() (struct{}, error) {
+func (s *masterService) allocate(ctx context.Context, session *masterSession, req *heddlev1.AllocateRequest, first bool) error {
+	_, err := peek(ctx, s.loop, func() (struct{}, error) {
 		if first && ctx.Err() == nil {
 			s.attach(session.attempt, session)
 		}
 		if s.masters[session.attempt] != session {
 			return struct{}{}, errReplaced
 		}
-		err := s.core.Allocate(session.attempt, req, first)
+		err := s.loop.core.Allocate(session.attempt, req, first)
 		if err != nil {
 			delete(s.masters, session.attempt)
 		}
 		return struct{}{}, err
 	})
-	return s.confirmOver(ctx, err)
+	return confirmOver(ctx, s.loop, err)
 }
 
 // confirmOver holds back the word that an attempt is over until that is durable.
 // Its master then exits, and a restart must not find the attempt running.
-func (s *Server) confirmOver(ctx context.Context, err error) error {
+func confirmOver(ctx context.Context, l *loop, err error) error {
 	if status.Code(err) != codes.NotFound {
 		return err
 	}
-	_, confirmed := change(ctx, s, func() (struct{}, error) { return struct{}{}, err })
-	return confirmed
+	return l.do(ctx, func() error { return err })
 }
 
 // Allocate takes an ApplicationMaster's asks and sends its news.
-func (s *Server) Allocate(stream grpc.BidiStreamingServer[heddlev1.AllocateRequest, heddlev1.AllocateResponse]) error {
+func (s *masterService) Allocate(stream grpc.BidiStreamingServer[heddlev1.AllocateRequest, heddlev1.AllocateResponse]) error {
 	caller, err := asMaster.caller(stream.Context())
 	if err != nil {
 		return err
@@ -150,7 +164,7 @@ func mergeNews(into, later *heddlev1.AllocateResponse) {
 
 // Poll is one exchange of Allocate, for protocols without streams. The reply
 // has all news after the request's ack, with the grants that its own asks won.
-func (s *Server) Poll(ctx context.Context, req *heddlev1.AllocateRequest) (*heddlev1.AllocateResponse, error) {
+func (s *masterService) Poll(ctx context.Context, req *heddlev1.AllocateRequest) (*heddlev1.AllocateResponse, error) {
 	caller, err := asMaster.caller(ctx)
 	if err != nil {
 		return nil, err

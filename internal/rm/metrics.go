@@ -5,7 +5,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// metrics measures the server itself. Figures about the cluster come from its views, in package web.
+// metrics measures the server itself. Figures about the cluster come from the read model, in package web.
 type metrics struct {
 	scheduling, launch, commit prometheus.Histogram
 	commitFailures, damaged    prometheus.Counter

@@ -24,8 +24,19 @@ import (
 	"heddle/internal/wire"
 )
 
+// nodeService talks with NodeManagers.
+type nodeService struct {
+	*leadership
+	peers *peers
+	// logStore is where nodes put logs themselves, if they do.
+	logStore   string
+	joinSecret atomic.Pointer[string]
+	// Only events may touch sessions.
+	sessions map[string]*nodeSession
+}
+
 // JoinToken returns what a new node needs to join.
-func (s *Server) JoinToken() auth.JoinToken {
+func (s *nodeService) JoinToken() auth.JoinToken {
 	return auth.JoinToken{CA: s.authority.Fingerprint(), Secret: *s.joinSecret.Load()}
 }
 
@@ -33,7 +44,7 @@ func (s *Server) JoinToken() auth.JoinToken {
 var nodeIDText = regexp.MustCompile(`^[A-Za-z0-9\[][A-Za-z0-9_.:\]-]*$`)
 
 // Join issues or renews a node's certificate.
-func (s *Server) Join(ctx context.Context, req *heddlev1.JoinRequest) (*heddlev1.JoinResponse, error) {
+func (s *nodeService) Join(ctx context.Context, req *heddlev1.JoinRequest) (*heddlev1.JoinResponse, error) {
 	renewing := wire.PeerOf(ctx) == auth.Node(req.NodeId)
 	if !renewing && subtle.ConstantTimeCompare([]byte(req.Secret), []byte(s.JoinToken().Secret)) != 1 {
 		return nil, status.Error(codes.Unauthenticated, "the join token is wrong, or was replaced when a node was removed: "+
@@ -42,7 +53,7 @@ func (s *Server) Join(ctx context.Context, req *heddlev1.JoinRequest) (*heddlev1
 	if _, _, err := net.SplitHostPort(req.NodeId); err != nil || len(req.NodeId) > 200 || !nodeIDText.MatchString(req.NodeId) {
 		return nil, status.Errorf(codes.InvalidArgument, "%.200q is not a node ID of the form host:port", req.NodeId)
 	}
-	if err := s.checkNotRemoved(ctx, req.NodeId); err != nil {
+	if err := checkNotRemoved(ctx, s.loop, req.NodeId); err != nil {
 		return nil, err
 	}
 	chain, err := s.authority.IssueNode(req.NodeId, req.PublicKey)
@@ -51,23 +62,6 @@ func (s *Server) Join(ctx context.Context, req *heddlev1.JoinRequest) (*heddlev1
 
 func errRemoved(id string) error {
 	return status.Errorf(codes.PermissionDenied, "node %s was removed from the cluster; 'heddle node resume' lets it join again", id)
-}
-
-func (s *Server) checkNotRemoved(ctx context.Context, id string) error {
-	removed, err := peek(ctx, s, func() (bool, error) { return s.core.NodeRemoved(id), nil })
-	if removed {
-		return errRemoved(id)
-	}
-	return err
-}
-
-// callingNode returns the ID of the node that makes a call.
-func (s *Server) callingNode(ctx context.Context) (string, error) {
-	id, ok := wire.PeerOf(ctx).NodeID()
-	if !ok {
-		return "", status.Error(codes.Unauthenticated, "this call needs a node's certificate")
-	}
-	return id, s.checkNotRemoved(ctx, id)
 }
 
 type nodeStream = grpc.BidiStreamingServer[heddlev1.NodeUpdate, heddlev1.NodeCommand]
@@ -86,9 +80,9 @@ type nodeSession struct {
 	dial func() (*grpc.ClientConn, error)
 }
 
-// Connect is a NodeManager's stream. Heartbeats are answered here, without the loop.
-func (s *Server) Connect(stream nodeStream) error {
-	id, err := s.callingNode(stream.Context())
+// Connect is a NodeManager's stream. Heartbeats are answered here, and their usage goes past the loop to the read model.
+func (s *nodeService) Connect(stream nodeStream) error {
+	id, err := callingNode(stream.Context(), s.loop)
 	if err != nil {
 		return err
 	}
@@ -102,10 +96,13 @@ func (s *Server) Connect(stream nodeStream) error {
 	session := s.newNodeSession(stream, id)
 	var silentFor time.Duration
 	defer func() { s.closeSession(session, silentFor) }()
-	connected, err := peek(session.ctx, s, func() (int, error) { return s.openSession(session, hello) })
+	connected, err := peek(session.ctx, s.loop, func() (int, error) { return s.openSession(session, hello) })
 	if err != nil {
 		return err
 	}
+	// A node that has been welcomed shows in the listings. If the store is failing, it is welcome even so.
+	_ = s.loop.do(session.ctx, func() error { return nil })
+	s.model.TakeUsage(id, hello.Usage)
 	s.log.Info("node connected", zap.String("node", id), zap.Int("containers", len(hello.Started)))
 	// A large cluster beats more slowly: at most about a thousand times a second in all.
 	heartbeat := min(s.opts.NodeExpiry/6, max(time.Second, time.Duration(connected)*time.Millisecond))
@@ -121,7 +118,7 @@ func (s *Server) Connect(stream nodeStream) error {
 	return err
 }
 
-func (s *Server) newNodeSession(stream nodeStream, id string) *nodeSession {
+func (s *nodeService) newNodeSession(stream nodeStream, id string) *nodeSession {
 	session := &nodeSession{id: id, key: s.authority.NodeKey(id)}
 	session.ctx, session.end = context.WithCancelCause(stream.Context())
 	session.out = outbox[heddlev1.NodeCommand]{
@@ -140,8 +137,8 @@ func (s *Server) newNodeSession(stream nodeStream, id string) *nodeSession {
 }
 
 // openSession runs in the loop, and returns how many nodes are connected.
-func (s *Server) openSession(session *nodeSession, hello *heddlev1.NodeUpdate) (int, error) {
-	err := s.core.NodeHello(hello)
+func (s *nodeService) openSession(session *nodeSession, hello *heddlev1.NodeUpdate) (int, error) {
+	err := s.loop.core.NodeHello(hello)
 	if old := s.sessions[session.id]; old != nil && (err == nil || errors.Is(err, cluster.ErrTryAgain)) {
 		old.end(errReplaced)
 	}
@@ -152,20 +149,20 @@ func (s *Server) openSession(session *nodeSession, hello *heddlev1.NodeUpdate) (
 	return len(s.sessions), nil
 }
 
-func (s *Server) closeSession(session *nodeSession, silentFor time.Duration) {
+func (s *nodeService) closeSession(session *nodeSession, silentFor time.Duration) {
 	session.end(nil)
-	s.post(func() {
+	s.loop.post(func() {
 		if s.sessions[session.id] == session {
 			delete(s.sessions, session.id)
-			s.core.NodeDisconnected(session.id, silentFor)
+			s.loop.core.NodeDisconnected(session.id, silentFor)
 		}
 	})
 }
 
-func (s *Server) welcome(session *nodeSession, heartbeat time.Duration) *heddlev1.Welcome {
+func (s *nodeService) welcome(session *nodeSession, heartbeat time.Duration) *heddlev1.Welcome {
 	welcome := &heddlev1.Welcome{
 		NodeKey: session.key, Epoch: int64(s.epoch), ClusterId: s.clusterID, HeartbeatMs: heartbeat.Milliseconds(),
-		RmAddresses: s.Addresses(), LogStore: s.logs.NodeLocation(),
+		RmAddresses: s.peers.Addresses(), LogStore: s.logStore,
 	}
 	if s.Hooks.Hadoop != nil {
 		welcome.HadoopConf = s.Hooks.Hadoop.NodeConf()
@@ -175,7 +172,7 @@ func (s *Server) welcome(session *nodeSession, heartbeat time.Duration) *heddlev
 
 // watchNode waits for a session to end. It ends one that has been silent for
 // half the expiry, so that nothing more is placed on a node that may be dead.
-func (s *Server) watchNode(session *nodeSession, heartbeat time.Duration) (silentFor time.Duration, err error) {
+func (s *nodeService) watchNode(session *nodeSession, heartbeat time.Duration) (silentFor time.Duration, err error) {
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
 	for {
@@ -195,7 +192,7 @@ func (s *Server) watchNode(session *nodeSession, heartbeat time.Duration) (silen
 	}
 }
 
-func (s *Server) receiveFrom(session *nodeSession, stream nodeStream) error {
+func (s *nodeService) receiveFrom(session *nodeSession, stream nodeStream) error {
 	for {
 		update, err := stream.Recv()
 		if err != nil {
@@ -206,10 +203,13 @@ func (s *Server) receiveFrom(session *nodeSession, stream nodeStream) error {
 		if events == 0 || len(update.Usage) > 0 {
 			session.out.put(&heddlev1.NodeCommand{}, true)
 		}
-		if events+len(update.Usage) > 0 || update.HealthReport != nil || update.Goodbye {
-			s.post(func() {
+		if len(update.Usage) > 0 {
+			s.model.TakeUsage(session.id, update.Usage)
+		}
+		if events > 0 || update.HealthReport != nil || update.Goodbye {
+			s.loop.post(func() {
 				if s.sessions[session.id] == session {
-					s.core.NodeUpdate(session.id, update)
+					s.loop.core.NodeUpdate(session.id, update)
 				}
 			})
 		}
@@ -217,21 +217,4 @@ func (s *Server) receiveFrom(session *nodeSession, stream nodeStream) error {
 			return io.EOF
 		}
 	}
-}
-
-// sendToNode gives each master its token, and sends the command.
-func (s *Server) sendToNode(session *nodeSession, message cluster.NodeMessage) {
-	command := message.Command
-	for i, launch := range command.Launches {
-		master := message.Masters[i]
-		launch.Spec = proto.CloneOf(launch.Spec)
-		if launch.Spec.Secrets == nil {
-			launch.Spec.Secrets = map[string][]byte{}
-		}
-		launch.Spec.Secrets[heddlev1.MasterTokenFile] = []byte(s.authority.Bearer(auth.MasterToken, master.Attempt.String()))
-		if master.Hadoop && s.Hooks.Hadoop != nil {
-			s.Hooks.Hadoop.PrepareMaster(master.Attempt, launch.Spec)
-		}
-	}
-	session.out.put(command, len(command.Launches)+len(command.Stops)+len(command.FinishedApps) > 0)
 }

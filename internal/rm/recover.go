@@ -6,7 +6,8 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
-	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,9 +17,10 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
 	"heddle/internal/cluster"
+	"heddle/internal/history"
 	"heddle/internal/queues"
 	"heddle/internal/statepb"
-	"heddle/internal/store"
+	"heddle/internal/view"
 )
 
 // The keys of the server's own records. The core has others.
@@ -34,16 +36,20 @@ const (
 
 // stored is what earlier leaderships left.
 type stored struct {
-	keys   *statepb.Keys
-	term   *statepb.Term
-	join   *statepb.Join
-	queues *statepb.Queues
-	tokens []*heddlev1.Token
-	core   cluster.Stored
-	count  int
+	keys    *statepb.Keys
+	term    *statepb.Term
+	join    *statepb.Join
+	queues  *statepb.Queues
+	tokens  []*heddlev1.Token
+	core    cluster.Stored
+	model   view.Stored
+	journal history.Journal
+	// upgraded replace the records of an earlier format.
+	upgraded []statepb.Record
+	count    int
 }
 
-func (st *stored) add(r store.Record) error {
+func (st *stored) add(r statepb.Record) error {
 	st.count++
 	switch strings.TrimSuffix(r.Key, spareSuffix) {
 	case keysKey:
@@ -56,14 +62,33 @@ func (st *stored) add(r store.Record) error {
 	case queuesKey:
 		return decode(r, &st.queues)
 	}
-	if !strings.HasPrefix(r.Key, tokenPrefix) {
-		return st.core.Add(cluster.Record(r))
-	}
-	var token *heddlev1.Token
-	if err := decode(r, &token); err != nil {
+	upgraded, err := upgrade(r)
+	switch {
+	case err != nil:
 		return err
+	case upgraded != nil:
+		return st.addUpgraded(upgraded)
+	case strings.HasPrefix(r.Key, tokenPrefix):
+		token, err := statepb.Decode[statepb.Token](r.Value)
+		if err == nil {
+			st.tokens = append(st.tokens, token.API())
+		}
+		return err
+	case view.IsKey(r.Key):
+		return st.model.Add(r)
+	case history.IsJournalKey(r.Key):
+		return st.journal.Add(r)
 	}
-	st.tokens = append(st.tokens, token)
+	return st.core.Add(r)
+}
+
+func (st *stored) addUpgraded(records []statepb.Record) error {
+	for _, r := range slices.Backward(records) {
+		if err := st.add(r); err != nil {
+			return err
+		}
+	}
+	st.upgraded = append(st.upgraded, records...)
 	return nil
 }
 
@@ -71,48 +96,49 @@ func (st *stored) add(r store.Record) error {
 func decode[T any, M interface {
 	*T
 	proto.Message
-}](r store.Record, into *M) error {
-	message := M(new(T))
-	err := proto.Unmarshal(r.Value, message)
+}](r statepb.Record, into *M) error {
+	message, err := statepb.Decode[T, M](r.Value)
 	if err == nil {
 		*into = message
 	}
 	return err
 }
 
-// recover begins a new term over the stored state.
-func (s *Server) recover(ctx context.Context) error {
-	var st stored
+// indexFile is where a ResourceManager keeps its index of the history.
+func indexFile(dataDir string) string { return filepath.Join(dataDir, "history.index") }
+
+// recover begins a new term over the stored state. Its records are in the loop's first batch.
+func (s *Server) recover(ctx context.Context) (*stored, error) {
+	st := &stored{}
 	damage, err := s.opts.Store.Load(ctx, st.add)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, d := range damage {
 		s.log.Error("set aside a damaged record", zap.String("key", d.Key), zap.Error(d.Cause))
 	}
-	s.metrics.damaged.Add(float64(len(damage)))
-	if err := s.recoverKeys(&st); err != nil {
-		return err
+	s.loop.metrics.damaged.Add(float64(len(damage)))
+	s.loop.batch.records = append(st.upgraded, st.model.Reconcile(&st.core)...)
+	if err := s.recoverKeys(st); err != nil {
+		return nil, err
 	}
 	s.beginTerm(st.term)
 	queueConfig, err := s.recoverQueues(st.queues)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.core, err = cluster.New(cluster.Config{
-		Settings: s.opts.Settings.Settings, Queues: queueConfig, Epoch: s.epoch, Start: s.startedAt, Sign: s.signer(),
+	s.loop.core, err = cluster.New(cluster.Config{
+		Settings: s.opts.Settings.Settings, Queues: queueConfig, Epoch: s.epoch, Start: s.startedAt, Sign: s.nodeService.sign,
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.core.Advance(time.Now())
-	s.core.Recover(&st.core)
+	s.loop.core.Advance(time.Now())
+	s.loop.core.Recover(&st.core)
 	for _, token := range st.tokens {
-		s.tokens.add(token)
+		s.access.tokens.add(token)
 	}
-	records := s.batch.records
-	s.batch = batch{}
-	return s.opts.Store.Commit(ctx, records)
+	return st, nil
 }
 
 func (s *Server) recoverKeys(st *stored) (err error) {
@@ -129,9 +155,9 @@ func (s *Server) recoverKeys(st *stored) (err error) {
 	if st.join == nil {
 		st.join = &statepb.Join{Secret: rand.Text()}
 	}
-	s.put(keysKey, st.keys)
-	s.put(keysKey+spareSuffix, st.keys)
-	s.put(joinKey, st.join)
+	s.loop.put(keysKey, st.keys)
+	s.loop.put(keysKey+spareSuffix, st.keys)
+	s.loop.put(joinKey, st.join)
 	s.joinSecret.Store(&st.join.Secret)
 	s.clusterID = st.keys.ClusterId
 	s.authority, err = auth.NewAuthority(auth.Keys{Signing: st.keys.Signing, Secret: st.keys.Secret}, s.opts.CertificateLifetime)
@@ -144,8 +170,8 @@ func (s *Server) beginTerm(last *statepb.Term) {
 		term = &statepb.Term{Epoch: last.Epoch + 1, StartedAtMs: max(time.Now().UnixMilli(), last.StartedAtMs+1)}
 	}
 	s.epoch, s.startedAt = term.Epoch, time.UnixMilli(term.StartedAtMs)
-	s.put(termKey, term)
-	s.put(termKey+spareSuffix, term)
+	s.loop.put(termKey, term)
+	s.loop.put(termKey+spareSuffix, term)
 }
 
 // recoverQueues keeps the stored queues, unless the start-up file has changed since it was last read.
@@ -153,8 +179,9 @@ func (s *Server) recoverQueues(record *statepb.Queues) (*queues.Config, error) {
 	if file := s.opts.Queues; file != nil {
 		digest := sha256.Sum256(file.Content)
 		if !bytes.Equal(digest[:], record.GetStartupDigest()) {
-			record = &statepb.Queues{File: file, StartupDigest: digest[:]}
-			s.put(queuesKey, record)
+			record = &statepb.Queues{File: &statepb.Queues_File{Name: file.Name, Content: file.Content}, StartupDigest: digest[:]}
+			s.loop.audit("queues applied", cluster.ByCluster, "file", file.Name)
+			s.loop.put(queuesKey, record)
 		} else if !bytes.Equal(file.Content, record.File.GetContent()) {
 			s.log.Info("keeping the queues that were applied at run time, since the start-up file has not changed",
 				zap.String("applied", record.File.GetName()), zap.String("file", file.Name))
@@ -169,21 +196,4 @@ func (s *Server) recoverQueues(record *statepb.Queues) (*queues.Config, error) {
 		s.log.Warn(warning)
 	}
 	return config, err
-}
-
-// signer returns the function with which the core signs container tokens.
-func (s *Server) signer() func(*heddlev1.ContainerClaims) []byte {
-	return func(claims *heddlev1.ContainerClaims) []byte {
-		var key []byte
-		if session := s.sessions[claims.NodeId]; session != nil {
-			key = session.key
-		} else {
-			key = s.authority.NodeKey(claims.NodeId)
-		}
-		token, err := auth.SignContainer(key, claims)
-		if err != nil {
-			panic(fmt.Sprintf("encode the claims of %s: %v", claims.ContainerId, err))
-		}
-		return token
-	}
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // PublishJobReport replaces the report of the caller's job.
-func (s *Server) PublishJobReport(ctx context.Context, report *heddlev1.JobReport) (*heddlev1.Empty, error) {
+func (s *logService) PublishJobReport(ctx context.Context, report *heddlev1.JobReport) (*heddlev1.Empty, error) {
 	caller, err := asMaster.caller(ctx)
 	if err != nil {
 		return nil, err
@@ -18,23 +18,23 @@ func (s *Server) PublishJobReport(ctx context.Context, report *heddlev1.JobRepor
 }
 
 // GetJobReport returns the report of a MapReduce job, running or finished.
-func (s *Server) GetJobReport(ctx context.Context, req *heddlev1.AppRequest) (*heddlev1.JobReport, error) {
+func (s *logService) GetJobReport(ctx context.Context, req *heddlev1.AppRequest) (*heddlev1.JobReport, error) {
 	id, err := s.inspectable(ctx, req.AppId)
 	if err != nil {
 		return nil, err
 	}
 	report, err := s.logs.Reports.Get(ctx, id)
-	app, _ := s.app(ctx, id) // a report may outlast its application
+	app, _ := s.model.App(ctx, id) // a report may outlast its application
 	return report.AsOf(app), storageFailure(err)
 }
 
-func (s *Server) saveReportSoon(id ids.App) {
+func (s *logService) saveReportSoon(id ids.App) {
 	if s.logs.Reports.Unsaved(id) {
 		s.background.Go(func() { s.logs.Reports.Save(id) })
 	}
 }
 
-func (s *Server) saveReports() {
+func (s *logService) saveReports() {
 	select {
 	case <-s.opts.Store.Deposed(): // The next leader may have stored later ones.
 	default:

@@ -1,12 +1,11 @@
-// Package rm is the ResourceManager: the one loop that gives the pure core its
-// clock, store and network, and the gRPC services around that loop.
+// Package rm is the ResourceManager: the one loop that gives the pure core its clock, store and
+// network, and the services around that loop. Changes go through the loop. Reads go to the read
+// model, package view. Who may do either is decided in access.go, and nowhere else.
 package rm
 
 import (
 	"context"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,10 +17,15 @@ import (
 	"heddle/api/heddlev1/heddlerpc"
 	"heddle/internal/auth"
 	"heddle/internal/cluster"
+	"heddle/internal/history"
 	"heddle/internal/ids"
-	"heddle/internal/logs"
+	"heddle/internal/retry"
 	"heddle/internal/store"
+	"heddle/internal/view"
 )
+
+// closePatience is how long a stopping server tries to save the containers that ended last.
+const closePatience = 2 * time.Second
 
 // Options are the parts that a Server is made from.
 type Options struct {
@@ -55,44 +59,47 @@ type Hadoop interface {
 	PrepareMaster(attempt ids.Attempt, spec *heddlev1.LaunchSpec)
 }
 
-// Server is one leadership of a cluster. Its service methods take the caller
-// from the context and do all authorization, so the web UI and the Hadoop
+// Server is one leadership of a cluster, put together from a service for each job. Their
+// methods take the caller from the context and check it, so the web UI and the Hadoop
 // gateway call them directly. What they return is shared, and must not be changed.
 type Server struct {
+	*leadership
+	*access
+	*appService
+	*readService
+	*adminService
+	*tokenService
+	*logService
+	*masterService
+	*nodeService
+	*peers
+	unimplemented
+}
+
+// unimplemented lies a level deeper than the services, so that their methods win.
+type unimplemented struct {
 	heddlerpc.UnimplementedClientServiceServer
 	heddlerpc.UnimplementedMasterServiceServer
 	heddlerpc.UnimplementedNodeServiceServer
+}
 
+// leadership is what every service needs.
+type leadership struct {
 	Hooks Hooks
 
 	opts      Options
 	log       *zap.Logger
-	metrics   *metrics
 	authority *auth.Authority
 	clusterID int64
 	epoch     int32
 	startedAt time.Time
-	// startupDigest is that of the queue file last given at a start.
-	startupDigest []byte
 	// ctx ends when the server stops.
 	ctx        context.Context
 	stop       context.CancelCauseFunc
 	background sync.WaitGroup
 
-	loop
-	apps           snapshot[cluster.Apps]
-	nodes          snapshot[cluster.Nodes]
-	summary        snapshot[cluster.Summary]
-	containerReads pacer
-
-	joinSecret atomic.Pointer[string]
-	peers      atomic.Pointer[[]store.Peer]
-	tokens     tokens
-	watchers   watchers
-	// listers holds the *lister of each user that has listed, by name.
-	listers sync.Map
-
-	logs *logs.Store
+	loop  *loop
+	model *view.Model
 }
 
 var errStopping = status.Error(codes.Unavailable, "the ResourceManager is stopping")
@@ -100,89 +107,104 @@ var errStopping = status.Error(codes.Unavailable, "the ResourceManager is stoppi
 // Open recovers the stored state, or founds a cluster, and starts the loop.
 // The caller closes the Server, and then the store.
 func Open(ctx context.Context, opts Options) (*Server, error) {
-	s := &Server{opts: opts, log: opts.Log, metrics: newMetrics(opts.Registry)}
-	s.ctx, s.stop = context.WithCancelCause(context.Background())
-	err := s.openLogStore(ctx)
+	l := &leadership{opts: opts, log: opts.Log}
+	l.ctx, l.stop = context.WithCancelCause(context.Background())
+	l.loop = newLoop(l.ctx, opts)
+	s := &Server{leadership: l, access: &access{leadership: l}, peers: &peers{leadership: l}}
+	s.masterService = &masterService{leadership: l, masters: map[ids.Attempt]*masterSession{}}
+	s.nodeService = &nodeService{leadership: l, peers: s.peers, sessions: map[string]*nodeSession{}}
+	s.readService = &readService{leadership: l, access: s.access}
+	s.appService = &appService{leadership: l, access: s.access}
+	s.adminService = &adminService{leadership: l, nodes: s.nodeService}
+	s.tokenService = &tokenService{leadership: l, tokens: &s.access.tokens}
+	s.logService = &logService{leadership: l, access: s.access, nodes: s.nodeService}
+	err := s.logService.open(ctx)
 	if err == nil {
-		err = s.recover(ctx)
+		err = s.begin(ctx)
 	}
 	if err != nil {
 		s.Close()
 		return nil, err
 	}
-	s.initSnapshots()
-	s.startLoop()
-	s.maintainLogStore()
-	if opts.Store.Kind() == "etcd" {
-		s.refreshPeers()
-		s.background.Go(func() { s.every(time.Second, s.refreshPeers) })
-	}
 	return s, nil
+}
+
+func (s *Server) begin(ctx context.Context) error {
+	s.nodeService.logStore = s.logs.NodeLocation()
+	st, err := s.recover(ctx)
+	if err != nil {
+		return err
+	}
+	files, root := s.logs.Files()
+	past := history.New(history.Options{
+		Segments: history.DirIn(files, root, s.clusterID), IndexFile: indexFile(s.opts.DataDir), ClusterID: s.clusterID, Epoch: s.epoch,
+		Commit: s.loop.commitAside, Retention: time.Duration(s.opts.HistoryRetention), Log: s.log,
+	}, st.journal)
+	model := view.New(view.Options{History: past, Stored: st.model, Audit: auditTo(s.log), Ended: s.saveReportSoon})
+	s.loop.model, s.loop.route = model, s.route
+	if err := s.loop.storeFirstBatch(ctx); err != nil {
+		return err
+	}
+	s.model = model
+	s.background.Go(s.loop.decide)
+	s.background.Go(s.loop.write)
+	s.background.Go(func() { s.model.Run(s.ctx) })
+	s.every(min(time.Hour, time.Duration(s.opts.HistoryRetention)/10), func() {
+		s.loop.post(func() { s.loop.core.ForgetEndedBefore(time.UnixMilli(past.CutoffMs())) })
+	})
+	s.logService.maintain()
+	s.peers.follow(s.nodeService.reconnectAll)
+	return nil
+}
+
+// route binds each of the core's messages now to the stream that it was decided
+// for, not to one that opens while it is being stored.
+func (s *Server) route(out *cluster.Output, update *view.Update) {
+	s.nodeService.route(out.Nodes, update)
+	s.masterService.route(out.Masters)
 }
 
 // Close stops the server. Containers and masters carry on, and find the next one.
 func (s *Server) Close() {
 	s.stop(errStopping)
 	s.background.Wait()
-	if s.logs != nil {
-		s.saveReports()
-		s.logs.Close()
+	if s.model != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), closePatience)
+		defer cancel()
+		_ = s.model.Close(ctx) // Otherwise their nodes report them again.
+		s.background.Wait()
 	}
+	s.logService.close()
 }
 
 // Authority returns the cluster's certificate authority.
-func (s *Server) Authority() *auth.Authority { return s.authority }
+func (l *leadership) Authority() *auth.Authority { return l.authority }
 
-// Addresses lists every ResourceManager of a cluster that has several.
-func (s *Server) Addresses() (addresses []string) {
-	for _, peer := range s.Peers() {
-		addresses = append(addresses, peer.Address)
-	}
-	return addresses
+// Ready returns why the server cannot take work, or nil.
+func (l *leadership) Ready() error { return l.loop.failure() }
+
+// every calls work at each interval, in the background, until the server stops.
+func (l *leadership) every(interval time.Duration, work func()) {
+	l.background.Go(func() {
+		for retry.Sleep(l.ctx, interval) == nil {
+			work()
+		}
+	})
 }
 
-// Peers is Addresses, with each ResourceManager's other ports.
-func (s *Server) Peers() []store.Peer {
-	if peers := s.peers.Load(); peers != nil {
-		return *peers
-	}
-	return nil
-}
+// AuditLog names the logger of the audit trail.
+const AuditLog = "audit"
 
-func (s *Server) refreshPeers() {
-	peers, err := s.opts.Store.Peers(s.ctx)
-	if err != nil {
-		s.log.Debug("cannot list the ResourceManagers", zap.Error(err))
-		return
-	}
-	if old := s.peers.Swap(&peers); old != nil && !slices.Equal(*old, peers) {
-		// Nodes learn the list from their welcome, so they reconnect for a new one.
-		s.post(func() {
-			for _, session := range s.sessions {
-				session.end(status.Error(codes.Unavailable, "the set of ResourceManagers has changed"))
+// auditTo writes the audit trail: one line for each act, under the name AuditLog.
+func auditTo(log *zap.Logger) func(cluster.Act) {
+	log = log.Named(AuditLog)
+	return func(act cluster.Act) {
+		fields := []zap.Field{zap.String("by", act.By)}
+		for i := 0; i < len(act.Details); i += 2 {
+			if value := act.Details[i+1]; value != "" {
+				fields = append(fields, zap.String(act.Details[i], value))
 			}
-		})
-	}
-}
-
-// every calls work at each interval until the server stops.
-func (s *Server) every(interval time.Duration, work func()) {
-	for s.pause(s.ctx, interval) == nil {
-		work()
-	}
-}
-
-// pause waits for d, unless ctx ends or the server stops first.
-func (s *Server) pause(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return nil
-	}
-	select {
-	case <-time.After(d):
-		return nil
-	case <-s.ctx.Done():
-		return errStopping
-	case <-ctx.Done():
-		return ended(ctx)
+		}
+		log.Info(act.What, fields...)
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"heddle/internal/auth"
 	"heddle/internal/cluster"
+	"heddle/internal/config"
 	"heddle/internal/resource"
 )
 
@@ -17,6 +18,8 @@ type Settings struct {
 	// LogStoreSize is the most that the log store holds. With 0, that is half of the disk if the state is on it too.
 	LogStoreSize resource.Size `yaml:"log_store_size"`
 	LogRetention time.Duration `yaml:"log_retention"`
+	// HistoryRetention is how long ended applications, their containers and their reports are kept.
+	HistoryRetention config.Span `yaml:"history_retention"`
 	// RequestRate is how many calls one user may make in a second.
 	RequestRate         int           `yaml:"request_rate"`
 	MaxUpload           resource.Size `yaml:"max_upload"`
@@ -28,6 +31,7 @@ func DefaultSettings() Settings {
 	return Settings{
 		Settings:            cluster.DefaultSettings(),
 		LogRetention:        7 * 24 * time.Hour,
+		HistoryRetention:    config.Span(365 * 24 * time.Hour),
 		RequestRate:         10_000,
 		MaxUpload:           4 * resource.GiB,
 		CertificateLifetime: auth.DefaultLifetime,
@@ -45,6 +49,7 @@ func (c Settings) Validate() error {
 		{"grant_expiry", c.GrantExpiry, 100 * time.Millisecond},
 		{"finish_grace", c.FinishGrace, 100 * time.Millisecond},
 		{"log_retention", c.LogRetention, time.Second},
+		{"history_retention", time.Duration(c.HistoryRetention), time.Second},
 		{"certificate_lifetime", c.CertificateLifetime, 2 * time.Second},
 	} {
 		if setting.value < setting.least {

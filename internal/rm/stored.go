@@ -9,7 +9,6 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
-	"heddle/internal/cluster"
 	"heddle/internal/statepb"
 	"heddle/internal/store"
 )
@@ -55,7 +54,7 @@ func Transplant(snapshot store.Snapshot, now time.Time) (Contents, []store.Recor
 	age := max(0, now.Sub(time.UnixMilli(st.term.StartedAtMs)))
 	term := &statepb.Term{Epoch: st.term.Epoch + epochLeap + int32(age.Minutes()), StartedAtMs: st.term.StartedAtMs + age.Milliseconds()}
 	for _, key := range []string{termKey, termKey + spareSuffix} {
-		records = append(records, store.Record(cluster.NewRecord(key, term)))
+		records = append(records, statepb.NewRecord(key, term))
 	}
 	return contents, records, nil
 }

@@ -7,6 +7,7 @@ import (
 	"os/user"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
+	"heddle/internal/cluster"
+	"heddle/internal/statepb"
 )
 
 const (
@@ -22,8 +25,14 @@ const (
 	maxGroups        = 256
 )
 
-// CreateToken makes a token. One that a user makes for themself has no more rights, and no longer a life, than their own.
-func (s *Server) CreateToken(ctx context.Context, req *heddlev1.CreateTokenRequest) (*heddlev1.CreateTokenResponse, error) {
+// tokenService hands out credentials.
+type tokenService struct {
+	*leadership
+	tokens *tokens
+}
+
+// CreateToken makes a token.
+func (s *tokenService) CreateToken(ctx context.Context, req *heddlev1.CreateTokenRequest) (*heddlev1.CreateTokenResponse, error) {
 	caller, err := toWrite.caller(ctx)
 	if err != nil {
 		return nil, err
@@ -36,31 +45,25 @@ func (s *Server) CreateToken(ctx context.Context, req *heddlev1.CreateTokenReque
 	if req.LifetimeMs > 0 {
 		record.ExpiresAtMs = time.Now().UnixMilli() + req.LifetimeMs
 	}
-	if !caller.Admin {
-		own := s.tokens.get(caller.TokenID)
-		if own == nil || record.User != caller.User || req.Admin || len(req.Groups) > 0 {
-			return nil, status.Error(codes.PermissionDenied, "only an admin may make a token for another user, with groups, or for an admin")
-		}
-		record.Groups = caller.Groups
-		if own.ExpiresAtMs != 0 {
-			record.ExpiresAtMs = min(own.ExpiresAtMs, cmp.Or(record.ExpiresAtMs, own.ExpiresAtMs))
-		}
-	} else if len(record.Groups) == 0 {
+	if err := s.tokens.limitToken(caller, record); err != nil {
+		return nil, err
+	}
+	if caller.Admin && len(record.Groups) == 0 {
 		record.Groups = hostGroups(record.User)
 	}
-	return s.issue(ctx, record)
+	return s.issue(ctx, caller.User, record)
 }
 
 // AdminToken makes an admin's token for whoever started the ResourceManager.
-func (s *Server) AdminToken(ctx context.Context, name string) (string, error) {
-	created, err := s.issue(ctx, &heddlev1.Token{User: name, Groups: hostGroups(name), Admin: true})
+func (s *tokenService) AdminToken(ctx context.Context, name string) (string, error) {
+	created, err := s.issue(ctx, cluster.ByCluster, &heddlev1.Token{User: name, Groups: hostGroups(name), Admin: true})
 	return created.GetBearer(), err
 }
 
 // Names go into paths, ACLs and account look-ups.
 var accountName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@-]*$`)
 
-func (s *Server) issue(ctx context.Context, record *heddlev1.Token) (*heddlev1.CreateTokenResponse, error) {
+func (s *tokenService) issue(ctx context.Context, by string, record *heddlev1.Token) (*heddlev1.CreateTokenResponse, error) {
 	if len(record.Groups) > maxGroups {
 		return nil, status.Errorf(codes.InvalidArgument, "%d groups are over the limit of %d", len(record.Groups), maxGroups)
 	}
@@ -70,7 +73,7 @@ func (s *Server) issue(ctx context.Context, record *heddlev1.Token) (*heddlev1.C
 		}
 	}
 	record.Id, record.CreatedAtMs = strings.ToLower(rand.Text()[:16]), time.Now().UnixMilli()
-	return change(ctx, s, func() (*heddlev1.CreateTokenResponse, error) {
+	return change(ctx, s.loop, func() (*heddlev1.CreateTokenResponse, error) {
 		for _, expired := range s.tokens.where(func(t *token) bool { return t.valid.Err() != nil }) {
 			s.dropToken(expired)
 		}
@@ -78,14 +81,16 @@ func (s *Server) issue(ctx context.Context, record *heddlev1.Token) (*heddlev1.C
 			return nil, status.Errorf(codes.ResourceExhausted, "%s already has %d tokens: revoke some first", record.User, maxTokensPerUser)
 		}
 		s.tokens.add(record)
-		s.put(tokenPrefix+record.Id, record)
+		s.loop.put(tokenPrefix+record.Id, statepb.TokenOf(record))
+		s.loop.audit("token created", by, "token", record.Id, "user", record.User, "groups", strings.Join(record.Groups, " "),
+			"admin", strconv.FormatBool(record.Admin), "read_only", strconv.FormatBool(record.ReadOnly))
 		return &heddlev1.CreateTokenResponse{Token: record, Bearer: s.authority.Bearer(auth.UserToken, record.Id)}, nil
 	})
 }
 
-func (s *Server) dropToken(t *token) {
+func (s *tokenService) dropToken(t *token) {
 	s.tokens.remove(t)
-	s.put(tokenPrefix+t.Id, nil)
+	s.loop.put(tokenPrefix+t.Id, nil)
 }
 
 // hostGroups returns the groups of this host's account of that name, if it has one, the primary first.
@@ -104,13 +109,13 @@ func hostGroups(name string) (groups []string) {
 }
 
 // ListTokens lists the caller's tokens, or for an admin everybody's.
-func (s *Server) ListTokens(ctx context.Context, _ *heddlev1.Empty) (*heddlev1.TokenList, error) {
+func (s *tokenService) ListTokens(ctx context.Context, _ *heddlev1.Empty) (*heddlev1.TokenList, error) {
 	caller, err := asUser.caller(ctx)
 	if err != nil {
 		return nil, err
 	}
 	list := &heddlev1.TokenList{}
-	for _, t := range s.tokens.where(func(t *token) bool { return t.valid.Err() == nil && caller.MayInspect(t.User) }) {
+	for _, t := range s.tokens.where(func(t *token) bool { return t.valid.Err() == nil && t.isFor(caller) }) {
 		list.Tokens = append(list.Tokens, t.Token)
 	}
 	slices.SortFunc(list.Tokens, func(a, b *heddlev1.Token) int {
@@ -120,23 +125,24 @@ func (s *Server) ListTokens(ctx context.Context, _ *heddlev1.Empty) (*heddlev1.T
 }
 
 // RevokeToken shuts a token out at once, open streams included.
-func (s *Server) RevokeToken(ctx context.Context, req *heddlev1.RevokeTokenRequest) (*heddlev1.Empty, error) {
+func (s *tokenService) RevokeToken(ctx context.Context, req *heddlev1.RevokeTokenRequest) (*heddlev1.Empty, error) {
 	caller, err := toWrite.caller(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return change(ctx, s, func() (*heddlev1.Empty, error) {
+	return change(ctx, s.loop, func() (*heddlev1.Empty, error) {
 		t := s.tokens.get(req.Id)
-		if t == nil || !caller.MayInspect(t.User) {
+		if t == nil || !t.isFor(caller) {
 			return nil, status.Errorf(codes.NotFound, "there is no token %.40q that you may revoke; 'heddle token list' shows their IDs", req.Id)
 		}
 		s.dropToken(t)
+		s.loop.audit("token revoked", caller.User, "token", t.Id, "user", t.User)
 		return &heddlev1.Empty{}, nil
 	})
 }
 
 // CreateSignInLink returns a link that signs a browser in as the caller.
-func (s *Server) CreateSignInLink(ctx context.Context, _ *heddlev1.Empty) (*heddlev1.SignInLink, error) {
+func (s *tokenService) CreateSignInLink(ctx context.Context, _ *heddlev1.Empty) (*heddlev1.SignInLink, error) {
 	caller, err := asUser.caller(ctx)
 	if err != nil {
 		return nil, err
@@ -148,7 +154,7 @@ func (s *Server) CreateSignInLink(ctx context.Context, _ *heddlev1.Empty) (*hedd
 }
 
 // GetHadoopClientFiles returns what Hadoop's clients need to act as the caller.
-func (s *Server) GetHadoopClientFiles(ctx context.Context, _ *heddlev1.Empty) (*heddlev1.HadoopClientFiles, error) {
+func (s *tokenService) GetHadoopClientFiles(ctx context.Context, _ *heddlev1.Empty) (*heddlev1.HadoopClientFiles, error) {
 	caller, err := asUser.caller(ctx)
 	if err != nil {
 		return nil, err

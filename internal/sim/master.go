@@ -66,9 +66,8 @@ func (s *simulation) startMaster(attempt ids.Attempt, node string) error {
 
 // grantedSize returns an AM's size after any rounding.
 func (s *simulation) grantedSize(k *container) *heddlev1.Resource {
-	onNode, _ := s.cluster.Containers(&heddlev1.ListContainersRequest{NodeId: k.node}) // the node exists
-	if i := slices.IndexFunc(onNode, func(c *heddlev1.Container) bool { return c.Id == k.id }); i >= 0 {
-		return onNode[i].Size
+	if size := s.cluster.SizeOf(k.id); size != nil {
+		return size
 	}
 	return k.master.job.masterSize()
 }

@@ -132,11 +132,11 @@ func (t *meter) ended(m *master, took time.Duration) {
 }
 
 func (s *simulation) report() *Report {
-	t, summary := s.meter, s.cluster.Summary()
-	total, seconds := summary.Status.Total, s.now.Seconds()
+	t, summary := s.meter, s.cluster.Figures()
+	total, seconds := summary.Queues[0].Maximum, s.now.Seconds()
 	whole := float64(total.MemoryMib) * seconds
 	r := &Report{
-		Seconds: seconds, Nodes: summary.Nodes.Len(), MemoryMiB: total.MemoryMib, VCores: total.Vcores,
+		Seconds: seconds, Nodes: s.cluster.ActiveNodes(), MemoryMiB: total.MemoryMib, VCores: total.Vcores,
 		VCorePercent:        percent(t.vcoreArea, float64(total.Vcores)*seconds),
 		ReservedIdlePercent: percent(t.idleArea, whole), ReservedIdleGiBSeconds: rounded(t.idleArea / 1024), ReservedIdlePeakMiB: t.idlePeak,
 		PreemptedGiBSeconds: rounded(t.wasted / 1024), Unfinished: s.unfinished(),

@@ -146,9 +146,9 @@ func (s *simulation) step() error {
 	}
 	for {
 		out := s.cluster.Flush()
-		for _, change := range out.Changes {
-			if change.Ended {
-				s.ended(change.App)
+		for _, change := range out.Facts.Apps {
+			if change.Info.Ended() {
+				s.ended(change.ID)
 			}
 		}
 		if len(out.Nodes)+len(out.Masters) == 0 {

@@ -65,13 +65,15 @@ func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
 	return db, nil
 }
 
-// prepare lays out a new file, and checks the format of any other.
+// prepare lays out a new file, and checks the format of any other before it marks it as being of this one.
 func prepare(tx *bbolt.Tx) error {
 	if name, _ := tx.Cursor().First(); name != nil {
-		return checkLayout(tx)
+		if err := checkLayout(tx); err != nil {
+			return err
+		}
 	}
 	for _, name := range []string{metaBucket, recordBucket, damagedBucket} {
-		if _, err := tx.CreateBucket([]byte(name)); err != nil {
+		if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
 			return err
 		}
 	}

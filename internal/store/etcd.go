@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"sync"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -35,7 +36,7 @@ func (s *etcdStore) Load(ctx context.Context, visit func(Record) error) ([]Damag
 		return nil, err
 	}
 	found := scanAll(sealed, visit)
-	var moves []Record
+	moves := []Record{{Key: formatKey, Value: []byte(strconv.Itoa(formatVersion))}}
 	for _, record := range found.failed {
 		moves = append(moves,
 			Record{Key: damagedPrefix + record.Key, Value: append([]byte{}, record.Value...)},

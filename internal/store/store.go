@@ -9,16 +9,15 @@ import (
 	"fmt"
 	"hash/crc32"
 	"strconv"
+
+	"heddle/internal/statepb"
 )
 
 // formatVersion covers the layout here and the meaning of the records. See docs/formats.md.
-const formatVersion = 1
+const formatVersion = 2
 
 // Record is one piece of state. A nil Value deletes the key.
-type Record struct {
-	Key   string
-	Value []byte
-}
+type Record = statepb.Record
 
 // Damage names a record that Load has set aside.
 type Damage struct {
@@ -37,7 +36,8 @@ type Peer struct {
 type Store interface {
 	// Load calls visit for every record in key order; visit may keep the bytes.
 	// A record that fails its checksum, or that visit refuses, is set aside:
-	// it is kept, but never loaded again.
+	// it is kept, but never loaded again. A state of an earlier format is marked
+	// as being of this one, and its records are the caller's to upgrade.
 	Load(ctx context.Context, visit func(Record) error) ([]Damage, error)
 	// Commit makes records durable, in order. After an error any prefix of them
 	// may have been stored, and the call may be repeated.

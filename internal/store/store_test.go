@@ -115,8 +115,8 @@ func testSetsDamageAside(t *testing.T, b backend) {
 
 func testRefusesNewerFormat(t *testing.T, b backend) {
 	require.NoError(t, b.open().Close())
-	b.put(metaBucket, formatKey, []byte("2"))
-	const want = "the state has format 2, and this release reads up to 1"
+	b.put(metaBucket, formatKey, []byte("3"))
+	const want = "the state has format 3, and this release reads up to 2"
 	_, err := b.place.Read(t.Context())
 	require.ErrorContains(t, err, want)
 	require.ErrorContains(t, b.place.Write(t.Context(), textRecords("a"), true), want)

@@ -2,6 +2,8 @@ package web
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"heddle/api/heddlev1"
@@ -10,25 +12,42 @@ import (
 	"heddle/internal/web/proxy"
 )
 
+// endedShown is how many ended containers an application's page has.
+const endedShown = 5000
+
+var outcomes = []string{"pending", "running", "succeeded", "failed", "killed"}
+
 type appsView struct {
 	table[*heddlev1.App]
 	Tabs   []tab
 	Queues []*heddlev1.Queue
+	// Older is the parameter "before" that leads on into the history, if there is more of it.
+	Older string
 }
 
 func (s *Server) appsPage(r *http.Request) (page, error) {
 	query := r.URL.Query()
-	all, err := s.backend.ListApps(r.Context(), &heddlev1.ListAppsRequest{User: query.Get("user"), Queue: query.Get("queue")})
+	request := &heddlev1.ListAppsRequest{
+		User: query.Get("user"), Queue: query.Get("queue"), Search: strings.TrimSpace(query.Get("q")), Before: query.Get("before"),
+	}
+	all, err := s.backend.ListApps(r.Context(), request)
 	if err != nil {
 		return page{}, err
+	}
+	state := strings.ToLower(query.Get("state"))
+	apps, tabs := byState(all.Apps, func(*heddlev1.App) bool { return true }, outcome, outcomes, state)
+	// The few that failed may all lie beyond the many that did not.
+	if i := slices.Index(outcomes, state); i >= 0 && all.NextBefore != "" {
+		request.Outcomes = []heddlev1.App_Outcome{heddlev1.App_Outcome(i)}
+		if all, err = s.backend.ListApps(r.Context(), request); err != nil {
+			return page{}, err
+		}
+		apps, tabs[1+i].Count = all.Apps, len(all.Apps)
 	}
 	queues, err := s.backend.ListQueues(r.Context(), &heddlev1.Empty{})
 	if err != nil {
 		return page{}, err
 	}
-	found := search(query.Get("q"))
-	apps, tabs := byState(all.Apps, func(app *heddlev1.App) bool { return found(app.Name, app.Id, app.User, app.Type) },
-		outcome, []string{"pending", "running", "succeeded", "failed", "killed"}, query.Get("state"))
 	rows := paginate(r.URL, apps, orders[*heddlev1.App]{
 		"name":      by((*heddlev1.App).GetName),
 		"state":     by(outcome),
@@ -39,12 +58,14 @@ func (s *Server) appsPage(r *http.Request) (page, error) {
 		"duration":  by(func(app *heddlev1.App) time.Duration { return english.Between(app.SubmittedAtMs, app.FinishedAtMs) }),
 	})
 	err = s.backend.AddWaits(r.Context(), rows.Rows)
-	return page{Template: "apps", Title: "Applications", Section: "apps", Data: appsView{rows, tabs, queues.Queues}}, err
+	return page{Template: "apps", Title: "Applications", Section: "apps", Data: appsView{rows, tabs, queues.Queues, all.NextBefore}}, err
 }
 
 type appView struct {
 	*heddlev1.App
 	Containers table[*heddlev1.Container]
+	// LeftOut and Missing count the ended containers that are not in the table.
+	LeftOut, Missing int64
 	// Memory and CPU compare real use with what was requested and granted.
 	Memory, CPU                   gauge
 	MayKill, MayInspect, HasPages bool
@@ -56,17 +77,18 @@ func (s *Server) appPage(r *http.Request) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	containers, err := s.containers(r, &heddlev1.ListContainersRequest{AppId: app.Id})
+	list, err := s.backend.ListContainers(r.Context(), &heddlev1.ListContainersRequest{AppId: app.Id, EndedLimit: endedShown})
 	if err != nil {
 		return page{}, err
 	}
-	viewer := auth.Caller(r.Context())
+	may := func(action auth.Action) bool { return s.backend.Permits(r.Context(), action, app) == nil }
 	_, noPages := proxy.ParseURL(app.TrackingUrl)
 	view := appView{
-		App: app, Containers: containers, HasPages: noPages == nil, HasJob: s.hasReport(r, app),
-		MayKill: viewer.MayWrite() && !app.Ended(), MayInspect: viewer.MayInspect(app.User),
+		App: app, Containers: containerTable(r, list), LeftOut: list.LeftOut, Missing: list.Missing,
+		HasPages: noPages == nil, HasJob: s.hasReport(r, app),
+		MayKill: !app.Ended() && may(auth.Control), MayInspect: may(auth.Inspect),
 	}
-	view.Memory, view.CPU = realUse(app, containers.Rows)
+	view.Memory, view.CPU = realUse(app, list.Containers)
 	return page{Template: "app", Title: app.Name, Section: "apps", Data: view}, nil
 }
 
@@ -104,15 +126,23 @@ func limit(n int64, unit string) string {
 	return plural(n, unit)
 }
 
-func (s *Server) containers(r *http.Request, request *heddlev1.ListContainersRequest) (table[*heddlev1.Container], error) {
-	list, err := s.backend.ListContainers(r.Context(), request)
-	return paginate(r.URL, list.GetContainers(), orders[*heddlev1.Container]{
+// containerTable has the failed containers first, unless the address asks for another order.
+func containerTable(r *http.Request, list *heddlev1.ContainerList) table[*heddlev1.Container] {
+	var failed, others []*heddlev1.Container
+	for _, c := range list.GetContainers() {
+		if heddlev1.IsFailure(c.ExitCode) {
+			failed = append(failed, c)
+		} else {
+			others = append(others, c)
+		}
+	}
+	return paginate(r.URL, append(failed, others...), orders[*heddlev1.Container]{
 		"id":       by((*heddlev1.Container).GetId),
 		"state":    by((*heddlev1.Container).GetState),
 		"node":     by((*heddlev1.Container).GetNodeId),
 		"memory":   by(func(c *heddlev1.Container) int64 { return c.Usage.GetPeakMemoryBytes() }),
 		"duration": by(func(c *heddlev1.Container) time.Duration { return english.Between(c.StartedAtMs, c.FinishedAtMs) }),
-	}), err
+	})
 }
 
 func (s *Server) kill(w http.ResponseWriter, r *http.Request) {

@@ -51,12 +51,11 @@ func (s *Server) destination(r *http.Request, appID string) (destination, error)
 			own += "/job"
 		}
 		return destination{elsewhere: own}, nil
-	case !viewer.MayInspect(app.User):
-		return destination{}, status.Errorf(codes.PermissionDenied, "Only %s and admins may open this application's own pages.", app.User)
 	case app.Ended():
-		return destination{elsewhere: tracking.String()}, nil
-	case viewer.ReadOnly:
-		return destination{}, status.Error(codes.PermissionDenied, "An application's own pages can cancel its work, so a read-only token does not open them.")
+		return destination{elsewhere: tracking.String()}, s.backend.Permits(r.Context(), auth.Inspect, app)
+	}
+	if err := s.backend.Permits(r.Context(), auth.Operate, app); err != nil {
+		return destination{}, err
 	}
 	target, err := s.resolve(r.Context(), app, tracking)
 	return destination{app: app, relay: &proxy.Relay{Target: target, Prefix: prefix, Viewer: viewer.User, OnError: unreachable}}, err
@@ -67,10 +66,7 @@ func (s *Server) resolve(ctx context.Context, app *heddlev1.App, tracking *url.U
 	if err != nil {
 		return proxy.Target{}, err
 	}
-	rules := proxy.Rules{Networks: s.config.ProxyNetworks, Daemons: slices.Concat(s.config.Daemons, s.ports.Addresses(), []string{s.address()})}
-	for _, peer := range s.backend.Peers() {
-		rules.Daemons = append(rules.Daemons, peer.Address, peer.WebAddress, peer.HadoopAddress)
-	}
+	rules := proxy.Rules{Networks: s.config.ProxyNetworks, Daemons: slices.Concat(s.config.Daemons, s.ports.Addresses(), s.backend.PeerPorts(), []string{s.address()})}
 	if rules.Claimed, err = s.claimedByOthers(ctx); err != nil {
 		return proxy.Target{}, err
 	}
@@ -96,9 +92,9 @@ func (s *Server) resolve(ctx context.Context, app *heddlev1.App, tracking *url.U
 // claimedByOthers returns the tracking URLs of the running applications whose pages the viewer may not open.
 func (s *Server) claimedByOthers(ctx context.Context) (map[string]string, error) {
 	running, err := s.backend.ListApps(ctx, &heddlev1.ListAppsRequest{States: []heddlev1.App_State{heddlev1.App_RUNNING}})
-	viewer, claimed := auth.Caller(ctx), map[string]string{}
+	claimed := map[string]string{}
 	for _, app := range running.GetApps() {
-		if app.TrackingUrl != "" && !viewer.MayInspect(app.User) {
+		if app.TrackingUrl != "" && s.backend.Permits(ctx, auth.Inspect, app) != nil {
 			claimed[app.Id] = app.TrackingUrl
 		}
 	}

@@ -17,13 +17,10 @@ type clusterView struct {
 	Active                                     []*heddlev1.App
 }
 
-// Completed explains that figure, and accounts for the ended applications that it leaves out.
+// Completed explains that figure, which is YARN's, and says how all that have ended did.
 func (v clusterView) Completed() string {
-	text := "Ran to a result, good or bad."
-	if failed, killed := v.Apps.GetFailed(), v.Apps.GetKilled(); failed+killed > 0 {
-		text += " Not counted: " + formatCount(failed) + " that failed without one, " + formatCount(killed) + " killed."
-	}
-	return text
+	return "Ran to a result, good or bad. In all, " + formatCount(v.Apps.GetSucceeded()) + " succeeded, " +
+		formatCount(v.Apps.GetFailed()) + " failed and " + formatCount(v.Apps.GetKilled()) + " were killed."
 }
 
 func (s *Server) clusterPage(r *http.Request) (page, error) {

@@ -24,6 +24,10 @@ func parseTemplates() *template.Template {
 		"args":      func(values ...any) []any { return values },
 		"bytes":     formatBytes,
 		"memory":    func(r *heddlev1.Resource) string { return formatMiB(r.GetMemoryMib()) },
+		"mib":       formatMiB,
+		"hours":     english.Hours,
+		"gibHours":  english.GiBHours,
+		"hoursUsed": hoursUsed,
 		"use":       formatUse,
 		"resource":  formatResource,
 		"count":     formatCount,
@@ -98,20 +102,7 @@ func words(constant any) string {
 	return strings.ToLower(strings.ReplaceAll(fmt.Sprint(constant), "_", " "))
 }
 
-// outcome joins an application's state and final status into the one word that people look for.
-func outcome(app *heddlev1.App) string {
-	switch {
-	case app.State == heddlev1.App_RUNNING:
-		return "running"
-	case !app.Ended():
-		return "pending"
-	case app.State == heddlev1.App_KILLED || app.FinalStatus == heddlev1.FinalStatus_KILLED:
-		return "killed"
-	case app.FinalStatus == heddlev1.FinalStatus_SUCCEEDED:
-		return "succeeded"
-	}
-	return "failed"
-}
+func outcome(app *heddlev1.App) string { return app.Outcome().Word() }
 
 func exitMeaning(code int32) string {
 	switch code {

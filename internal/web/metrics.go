@@ -9,12 +9,11 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/resource"
-	"heddle/internal/scheduler"
 )
 
 const scrapeTimeout = 10 * time.Second
 
-// collector derives every figure from the views at scrape time, so that no tally
+// collector derives every figure from the read model at scrape time, so that no tally
 // can drift from the scheduler's. Labels never hold a user's or a job's name.
 type collector struct{ backend Backend }
 
@@ -22,7 +21,7 @@ type collector struct{ backend Backend }
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(c.backend.OneReading(asAnonymous(context.Background())), scrapeTimeout)
+	ctx, cancel := context.WithTimeout(asAnonymous(context.Background()), scrapeTimeout)
 	defer cancel()
 	m := emitter{out: out, prefix: "heddle_", descs: map[string]*prometheus.Desc{}}
 	ready := 0.0
@@ -49,7 +48,7 @@ func (c collector) collect(ctx context.Context, m emitter) error {
 		return err
 	}
 	m.labelled("version", status.Version).gauge("build_info", "Always 1; the label names the running version.", 1)
-	m.within("cluster_").cluster(status, reserved)
+	m.within("cluster_").cluster(status, reserved, c.backend.WaitReasons())
 	for _, queue := range queues.Queues {
 		m.within("queue_").labelled("queue", queue.Path).queue(queue, status.AppsByQueue[queue.Path])
 	}
@@ -71,7 +70,7 @@ func reservations(ctx context.Context, backend Backend, status *heddlev1.Cluster
 	return all, err
 }
 
-func (m emitter) cluster(status *heddlev1.ClusterStatus, reserved []*heddlev1.Reservation) {
+func (m emitter) cluster(status *heddlev1.ClusterStatus, reserved []*heddlev1.Reservation, reasons []string) {
 	m.apps(status.Apps)
 	m.containers(status.ContainersRunning, status.ContainersReserved, status.ContainersPending)
 	m.amount("total", "that the usable nodes offer", status.Total)
@@ -83,7 +82,7 @@ func (m emitter) cluster(status *heddlev1.ClusterStatus, reserved []*heddlev1.Re
 	for _, state := range heddlev1.Node_State_name {
 		m.labelled("state", strings.ToLower(state)).gauge("nodes", "Known nodes, by state.", float64(status.Nodes[state]))
 	}
-	for _, reason := range scheduler.Reasons() {
+	for _, reason := range reasons {
 		m.labelled("reason", reason).gauge("waits", "Waiting applications and asks, by reason.", float64(status.Waits[reason]))
 	}
 	var oldest time.Duration
@@ -106,7 +105,8 @@ func (m emitter) apps(apps *heddlev1.AppCounts) {
 	m.gauge("apps_pending", "Applications whose ApplicationMaster has not registered yet.", float64(apps.GetPending()))
 	m.gauge("apps_running", "Applications with a registered ApplicationMaster.", float64(apps.GetRunning()))
 	m.counter("apps_completed_total", "Applications that reported a result, good or bad.", float64(apps.GetCompleted()))
-	m.counter("apps_failed_total", "Applications whose last attempt failed without a result.", float64(apps.GetFailed()))
+	m.counter("apps_succeeded_total", "Applications that reported success.", float64(apps.GetSucceeded()))
+	m.counter("apps_failed_total", "Applications that reported a failure, or ended without a result.", float64(apps.GetFailed()))
 	m.counter("apps_killed_total", "Applications that were killed.", float64(apps.GetKilled()))
 }
 

@@ -107,6 +107,6 @@ func (s *Server) nodePage(r *http.Request) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	containers, err := s.containers(r, &heddlev1.ListContainersRequest{NodeId: node.Info.GetId()})
-	return page{Template: "node", Title: node.Info.GetId(), Section: "nodes", Data: nodeView{node, containers}}, err
+	list, err := s.backend.ListContainers(r.Context(), &heddlev1.ListContainersRequest{NodeId: node.Info.GetId()})
+	return page{Template: "node", Title: node.Info.GetId(), Section: "nodes", Data: nodeView{node, containerTable(r, list)}}, err
 }

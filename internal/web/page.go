@@ -33,7 +33,7 @@ type pageBuilder func(*http.Request) (page, error)
 func (s *Server) show(build pageBuilder) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		defer s.takeTurn(r.Context())()
-		if built, err := build(r.WithContext(s.backend.OneReading(r.Context()))); err != nil {
+		if built, err := build(r); err != nil {
 			s.fail(w, r, err)
 		} else {
 			s.render(w, r, http.StatusOK, built)

@@ -98,7 +98,7 @@ func TestTheReasonForWaitingIsTheSameEverywhere(t *testing.T) {
 	waiting := s.submit(s.admin, &heddlev1.AppSpec{Name: "early"})
 	reason := waiting.view().Waits[0].Message
 	require.NotEmpty(t, reason)
-	require.Equal(t, reason, s.rest("/apps", "apps", "app", 0, "diagnostics"))
+	require.Contains(t, s.rest("/apps", "apps", "app", 0, "diagnostics"), reason)
 	for _, path := range []string{"/", "/apps", "/apps/" + waiting.id} {
 		require.Contains(t, html.UnescapeString(s.page(path)), reason, path)
 	}

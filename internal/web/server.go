@@ -1,5 +1,5 @@
 // Package web serves the ResourceManager's web UI, YARN's REST API and its metrics.
-// Everything it shows is read from the same views that the CLI reads.
+// Everything it shows is read from the same model that the CLI reads.
 package web
 
 import (
@@ -25,7 +25,6 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
-	"heddle/internal/store"
 	"heddle/internal/web/proxy"
 	"heddle/internal/web/rest"
 )
@@ -40,16 +39,21 @@ var files embed.FS
 type Backend interface {
 	rest.Backend
 	ListContainers(context.Context, *heddlev1.ListContainersRequest) (*heddlev1.ContainerList, error)
+	GetUsage(context.Context, *heddlev1.UsageRequest) (*heddlev1.UsageReport, error)
 	GetJobReport(context.Context, *heddlev1.AppRequest) (*heddlev1.JobReport, error)
 	Logs(ctx context.Context, request *heddlev1.LogRequest, send func(*heddlev1.LogChunk) error) error
 
 	Authenticate(bearer string) (auth.Identity, error)
 	// Identify fails once the subject's token is revoked or has expired.
 	Identify(kind auth.Kind, subject string) (auth.Identity, error)
+	// Permits returns why the caller may not do something to an application, or nil.
+	Permits(context.Context, auth.Action, *heddlev1.App) error
 	Authority() *auth.Authority
 	Ready() error
-	// Peers lists the cluster's ResourceManagers.
-	Peers() []store.Peer
+	// PeerPorts lists the addresses on which the cluster's ResourceManagers listen.
+	PeerPorts() []string
+	// WaitReasons lists every value of Wait.reason.
+	WaitReasons() []string
 }
 
 // Server is the handler for the ResourceManager's web port.
@@ -100,6 +104,7 @@ func (s *Server) routePages() {
 		"GET /apps":             s.appsPage,
 		"GET /apps/{app}":       s.appPage,
 		"GET /apps/{app}/job":   s.jobPage,
+		"GET /usage":            s.usagePage,
 		"GET /queues":           s.queuesPage,
 		"GET /nodes":            s.nodesPage,
 		"GET /nodes/{node}":     s.nodePage,

@@ -112,5 +112,5 @@ func TestTopShowsQueuesAndWhatApplicationsWaitFor(t *testing.T) {
 	var frame struct{ Apps []struct{ ID string } }
 	c.JSON(&frame, "top")
 	require.Equal(t, id, frame.Apps[0].ID)
-	require.Contains(t, c.Fails("top", "--queue", "nowhere"), "no queue")
+	require.Contains(t, c.Fails("top", "--queue", "nowhere"), "unknown queue")
 }

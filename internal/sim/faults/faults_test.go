@@ -143,14 +143,14 @@ func (w *world) sickenNode() {
 func (w *world) drainNode() {
 	n := w.anyNode()
 	request := &heddlev1.DrainRequest{NodeId: n.id, DeadlineMs: pick(w, nil, new(w.upTo(5*time.Second).Milliseconds()))}
-	w.order(func(m *manager) { _, _ = m.core.Drain(request) })
+	w.order(func(m *manager) { _ = m.core.Drain("admin", request) })
 	n.resumeLater()
 }
 
 func (w *world) removeNode() {
 	n := w.anyNode()
 	w.order(func(m *manager) {
-		if m.core.Remove(n.id) == nil {
+		if m.core.Remove("admin", n.id) == nil {
 			m.nodeStreams[n.id].cut()
 			delete(m.nodeStreams, n.id)
 		}
@@ -160,13 +160,13 @@ func (w *world) removeNode() {
 
 func (n *node) resumeLater() {
 	n.after(n.upTo(time.Minute), func() {
-		call(n.world, always, func(m *manager) (*heddlev1.Node, error) { return m.core.Resume(n.id) }, func(*heddlev1.Node, error) {})
+		call(n.world, always, func(m *manager) (*heddlev1.Node, error) { return nil, m.core.Resume("admin", n.id) }, func(*heddlev1.Node, error) {})
 	})
 }
 
 func (j *job) move() {
 	request := &heddlev1.MoveRequest{AppId: j.id.String(), Queue: pick(j.world, "a", "b", ""), Priority: new(j.random.Int32N(3))}
-	j.order(func(m *manager) { _, _ = m.core.Move(cluster.User{Name: "admin", Admin: true}, request) })
+	j.order(func(m *manager) { _ = m.core.Move(cluster.User{Name: "admin", Admin: true}, request) })
 }
 
 func (w *world) changeQueues() {

@@ -102,11 +102,11 @@ func (j *job) promise(state heddlev1.App_State) {
 }
 
 // verify checks that nothing acknowledged has been lost.
-func (j *job) verify(apps cluster.Apps) {
+func (j *job) verify(m *manager) {
 	if !j.acknowledged() || j.damaged {
 		return
 	}
-	app := apps.Get(j.id)
+	app := m.app(j.id)
 	expect(app != nil, "%s was acknowledged, and is gone", j.id)
 	finishing := app.Attempts[len(app.Attempts)-1].State == heddlev1.Attempt_FINISHING
 	expect(j.promised == 0 || j.promised == app.State || j.promised == heddlev1.App_FINISHED && finishing,

@@ -1,20 +1,26 @@
 package faults
 
 import (
+	"context"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"heddle/api/heddlev1"
 	"heddle/internal/cluster"
+	"heddle/internal/history"
 	"heddle/internal/ids"
 	"heddle/internal/queues"
+	"heddle/internal/statepb"
+	"heddle/internal/view"
 )
 
 // manager stands for one run of the ResourceManager around the real core: it stores, then sends.
 type manager struct {
 	*world
-	core          *cluster.Cluster
+	core *cluster.Cluster
+	// model has every fact at once, durable or not. Nothing leaves it for a history.
+	model         *view.Model
 	term          int32
 	nodeStreams   map[string]*stream
 	masterStreams map[ids.Attempt]*stream
@@ -30,7 +36,7 @@ type manager struct {
 
 // batch is what takes effect once its records are durable.
 type batch struct {
-	records []cluster.Record
+	records []statepb.Record
 	effects []func()
 }
 
@@ -40,14 +46,37 @@ func (w *world) startManager() {
 	expect(err == nil, "start: %v", err)
 	var stored cluster.Stored
 	for _, key := range sorted(w.disk) {
-		err := stored.Add(cluster.Record{Key: key, Value: w.disk[key]})
+		err := stored.Add(statepb.Record{Key: key, Value: w.disk[key]})
 		expect(err == nil, "load %s: %v", key, err)
 	}
 	w.rm = &manager{world: w, core: core, term: w.epoch, nodeStreams: map[string]*stream{}, masterStreams: map[ids.Attempt]*stream{}}
 	w.epoch++
 	w.rm.step(func() { core.Recover(&stored) })
-	for _, j := range w.jobs {
-		j.verify(core.Apps())
+}
+
+// app returns nil for an application that the model does not know.
+func (m *manager) app(id ids.App) *heddlev1.App {
+	noWaiting, cancel := context.WithCancel(context.Background())
+	cancel()
+	app, _ := m.model.App(noWaiting, id)
+	return app
+}
+
+// report hands facts to the model, and checks that it agrees with the scheduler.
+func (m *manager) report(facts cluster.Facts) {
+	first, figures := m.model == nil, m.core.Figures()
+	if first {
+		m.model = view.New(view.Options{History: history.New(history.Options{}, history.Journal{})})
+	}
+	m.model.Take(&view.Update{Facts: facts, Figures: figures})
+	for i, shown := range m.model.Queues() {
+		expect(proto.Equal(shown, figures.Queues[i]), "the model shows %v, and the scheduler %v", shown, figures.Queues[i])
+	}
+	expect(int(m.model.Status().ActiveNodes) == m.core.ActiveNodes(), "the model miscounts the nodes")
+	for _, j := range m.jobs {
+		if first {
+			j.verify(m)
+		}
 	}
 }
 
@@ -59,7 +88,7 @@ func sign(claims *heddlev1.ContainerClaims) []byte {
 
 // crash stores any prefix of what was being written, and sends none of it.
 func (m *manager) crash() {
-	var records []cluster.Record
+	var records []statepb.Record
 	for _, b := range m.unstored {
 		records = append(records, b.records...)
 	}
@@ -72,7 +101,7 @@ func (m *manager) crash() {
 	}
 }
 
-func (m *manager) store(records []cluster.Record) {
+func (m *manager) store(records []statepb.Record) {
 	for _, record := range records {
 		if record.Value == nil {
 			delete(m.disk, record.Key)
@@ -115,6 +144,7 @@ func (m *manager) flush() {
 	out := m.core.Flush()
 	err := m.core.Check()
 	expect(err == nil, "the ledgers disagree: %v", err)
+	m.report(out.Facts)
 	for _, message := range out.Nodes {
 		m.sendCommand(message)
 	}

@@ -3,7 +3,9 @@ package faults
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -109,10 +111,12 @@ func (w *world) settle() {
 // verifyRest checks that every application has ended, and has left nothing behind.
 func (w *world) verifyRest() {
 	core := w.rm.core
-	apps := core.Apps()
-	for app := range apps.Before(ids.App{}) {
+	for _, id := range slices.SortedFunc(maps.Keys(w.owners), ids.App.Compare) {
+		app := w.rm.app(id)
+		if app == nil {
+			continue // It was never stored.
+		}
 		expect(app.Ended(), "%s is still %s, and waits for %v", app.Id, app.State, core.Waits(app.Id))
-		id, _ := ids.ParseApp(app.Id)
 		j := w.owners[id]
 		expect(j.id == id || j.damaged, "%s repeats %s", app.Id, j.id)
 		j.verifyEnd(app)
@@ -122,17 +126,17 @@ func (w *world) verifyRest() {
 		}
 	}
 	for key := range w.disk {
-		expect(strings.HasPrefix(key, "app/"), "%s is still stored", key)
+		expect(strings.HasPrefix(key, "app/") || strings.HasPrefix(key, "node/"), "%s is still stored", key)
 	}
 	for _, j := range w.jobs {
 		expect(j.acknowledged() || j.rejected, "job %s was never answered", j.request.Spec.Name)
-		j.verify(apps)
+		j.verify(w.rm)
 	}
 	for _, n := range w.nodes {
 		expect(len(n.running)+len(n.exits)+len(n.apps) == 0, "%s is left with containers %v, exits %v and applications %v",
 			n.id, sorted(n.running), sorted(n.exits), sorted(n.apps))
 	}
-	status := core.Summary().Status
+	status := w.rm.model.Status()
 	for _, amount := range []*heddlev1.Resource{status.Used, status.Reserved, status.Pending} {
 		expect(amount.GetMemoryMib() == 0 && amount.GetVcores() == 0, "resources are left over: %v", status)
 	}

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"heddle/api/heddlev1"
-	"heddle/internal/auth"
 	"heddle/internal/ids"
+	"heddle/internal/yarn"
 )
 
 type appInfo struct {
@@ -85,7 +85,6 @@ type timeout struct {
 // appWriter holds what the applications of one reply have in common.
 type appWriter struct {
 	baseURL    string
-	caller     auth.Identity
 	now        time.Time
 	total      *heddlev1.Resource
 	queues     map[string]*heddlev1.Queue
@@ -98,32 +97,23 @@ func (a API) newAppWriter(ctx context.Context, deselected []string) (*appWriter,
 		return nil, err
 	}
 	queues, err := a.Backend.ListQueues(ctx, &heddlev1.Empty{})
-	w := &appWriter{a.BaseURL, auth.Caller(ctx), time.Now(), cluster.Total, map[string]*heddlev1.Queue{}, deselected}
+	w := &appWriter{a.BaseURL, time.Now(), cluster.Total, map[string]*heddlev1.Queue{}, deselected}
 	for _, queue := range queues.GetQueues() {
 		w.queues[queue.Path] = queue
 	}
 	return w, err
 }
 
-// knows reports whether name is a queue's path or a leaf's name.
-func (w *appWriter) knows(name string) bool {
-	for path, queue := range w.queues {
-		if path == name || queue.Leaf && path == queue.Parent+"."+name {
-			return true
-		}
-	}
-	return false
-}
-
 func (w *appWriter) wants(field string) bool { return !slices.Contains(w.deselected, field) }
 
 func (w *appWriter) app(app *heddlev1.App) *appInfo {
 	id, _ := ids.ParseApp(app.Id)
+	report := yarn.ReportOf(app)
 	info := &appInfo{
 		ID: app.Id, User: app.User, Name: app.Name, Queue: app.Queue, ClusterID: id.Cluster, Priority: app.Priority,
-		State:       heddlev1.App_State_name[int32(app.State)],
+		State: heddlev1.App_State_name[int32(report.State)], Progress: 100 * report.Progress,
 		FinalStatus: heddlev1.FinalStatus_name[int32(app.FinalStatus)],
-		Diagnostics: w.diagnostics(app), ApplicationType: app.Type, ApplicationTags: strings.Join(app.Tags, ","),
+		Diagnostics: report.Diagnostics, ApplicationType: app.Type, ApplicationTags: strings.Join(app.Tags, ","),
 		StartedTime: app.SubmittedAtMs, LaunchTime: app.LaunchedAtMs, FinishedTime: app.FinishedAtMs,
 		MemorySeconds: app.MemoryMibSeconds, VcoreSeconds: app.VcoreSeconds,
 		ResourceSecondsMap:  secondsMap{[2]secondsEntry{{"memory-mb", app.MemoryMibSeconds}, {"vcores", app.VcoreSeconds}}},
@@ -132,12 +122,12 @@ func (w *appWriter) app(app *heddlev1.App) *appInfo {
 		LogAggregationStatus: heddlev1.LogStatus_State_name[int32(app.LogState)], UnmanagedApplication: app.Unmanaged,
 	}
 	if app.Ended() {
-		info.Progress, info.ElapsedTime = 100, app.FinishedAtMs-app.SubmittedAtMs
+		info.ElapsedTime = app.FinishedAtMs - app.SubmittedAtMs
 		info.AllocatedMB, info.AllocatedVCores, info.ReservedMB, info.ReservedVCores, info.RunningContainers = -1, -1, -1, -1, -1
 	} else {
 		w.addHoldings(info, app)
 	}
-	w.addAddresses(info, app)
+	w.addAddresses(info, app, report.Attempt)
 	if w.wants("appNodeLabelExpression") {
 		info.AppNodeLabelExpression = &app.Label
 	}
@@ -145,28 +135,13 @@ func (w *appWriter) app(app *heddlev1.App) *appInfo {
 		info.AMNodeLabelExpression = &app.MasterLabel
 	}
 	if w.wants("timeouts") {
-		info.Timeouts = &timeouts{[1]timeout{w.lifetime(app)}}
+		info.Timeouts = &timeouts{[1]timeout{{"LIFETIME", report.Expiry, report.RemainingSeconds}}}
 	}
 	return info
 }
 
-// diagnostics says why the application waits, and what went wrong. The latter can
-// quote a command or the end of a log, so anonymous callers do not get it.
-func (w *appWriter) diagnostics(app *heddlev1.App) string {
-	var lines []string
-	if app.Diagnostics != "" && !w.caller.Anonymous {
-		lines = append(lines, app.Diagnostics)
-	}
-	for _, wait := range app.Waits {
-		if !slices.Contains(lines, wait.Message) {
-			lines = append(lines, wait.Message)
-		}
-	}
-	return strings.Join(lines, "\n")
-}
-
 func (w *appWriter) addHoldings(info *appInfo, app *heddlev1.App) {
-	info.Progress, info.ElapsedTime = 100*app.Progress.GetFraction(), w.now.UnixMilli()-app.SubmittedAtMs
+	info.ElapsedTime = w.now.UnixMilli() - app.SubmittedAtMs
 	info.AllocatedMB, info.AllocatedVCores = app.Allocated.GetMemoryMib(), app.Allocated.GetVcores()
 	info.ReservedMB, info.ReservedVCores = app.Reserved.GetMemoryMib(), app.Reserved.GetVcores()
 	info.RunningContainers = app.ContainersRunning
@@ -187,34 +162,18 @@ func (w *appWriter) addHoldings(info *appInfo, app *heddlev1.App) {
 	}
 }
 
-func (w *appWriter) addAddresses(info *appInfo, app *heddlev1.App) {
+func (w *appWriter) addAddresses(info *appInfo, app *heddlev1.App, attempt *heddlev1.Attempt) {
 	info.TrackingUI, info.TrackingURL = "History", w.baseURL+"/proxy/"+app.Id+"/"
 	if app.State == heddlev1.App_RUNNING {
 		info.TrackingUI = "ApplicationMaster"
 	} else if !app.Ended() {
 		info.TrackingUI, info.TrackingURL = "UNASSIGNED", ""
 	}
-	if len(app.Attempts) == 0 {
-		return
-	}
-	attempt := app.Attempts[len(app.Attempts)-1]
 	info.AMContainerLogs = logsLink(w.baseURL, app, attempt)
 	info.AMHostHTTPAddress, info.MasterNodeID = attempt.NodeHttpAddress, attempt.NodeId
 	if attempt.Host != "" {
 		info.AMRPCAddress = net.JoinHostPort(attempt.Host, strconv.Itoa(int(attempt.RpcPort)))
 	}
-}
-
-func (w *appWriter) lifetime(app *heddlev1.App) timeout {
-	if app.ExpiresAtMs == 0 {
-		return timeout{"LIFETIME", "UNLIMITED", -1}
-	}
-	expiry := time.UnixMilli(app.ExpiresAtMs)
-	left := timeout{Type: "LIFETIME", Expiry: expiry.UTC().Format("2006-01-02T15:04:05.000-0700")}
-	if !app.Ended() {
-		left.Remaining = max(0, int64(expiry.Sub(w.now).Seconds()))
-	}
-	return left
 }
 
 // logsLink has the path of a Hadoop node's log page, which tools take apart.

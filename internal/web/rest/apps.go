@@ -12,6 +12,7 @@ import (
 
 	"heddle/api/heddlev1"
 	"heddle/internal/ids"
+	"heddle/internal/yarn"
 )
 
 const maxBodyBytes = 64 << 10
@@ -24,44 +25,38 @@ var (
 
 // appQuery is the parameters of /apps.
 type appQuery struct {
-	states, finalStatuses, types, tags, deselected []string
-	user, queue, name                              string
-	limit                                          int64
-	started, finished                              period
+	yarn.Query
+	deselected []string
 }
 
-type period struct{ begin, end int64 }
-
-func (p period) holds(ms int64) bool { return p.begin <= ms && ms <= p.end }
-
 func parseAppQuery(query url.Values) (q appQuery, err error) {
-	q.user, q.queue, q.name = query.Get("user"), query.Get("queue"), query.Get("name")
-	q.types, q.tags = values(query, "applicationTypes"), values(query, "applicationTags")
+	q.Users, q.Queues, q.Name = strings.Fields(query.Get("user")), strings.Fields(query.Get("queue")), query.Get("name")
+	q.Types, q.Tags = values(query, "applicationTypes"), values(query, "applicationTags")
 	query["states"] = slices.Concat(query["states"], query["state"])
-	if q.states, err = choices(query, "states", appStates); err != nil {
+	if q.States, err = choices(query, "states", appStates); err != nil {
 		return q, err
 	}
-	if q.finalStatuses, err = choices(query, "finalStatus", finalStatuses); err != nil {
+	if q.FinalStatuses, err = choices(query, "finalStatus", finalStatuses); err != nil {
 		return q, err
 	}
 	if q.deselected, err = choices(query, "deSelects", deselectable); err != nil {
 		return q, err
 	}
-	if q.limit, err = number(query, "limit", 1, math.MaxInt64); err != nil {
+	if q.Limit, err = number(query, "limit", 1, math.MaxInt64); err != nil {
 		return q, err
 	}
-	if q.started, err = parsePeriod(query, "startedTime"); err != nil {
+	if q.Started, err = parsePeriod(query, "startedTime"); err != nil {
 		return q, err
 	}
-	q.finished, err = parsePeriod(query, "finishedTime")
+	q.Finished, err = parsePeriod(query, "finishedTime")
 	return q, err
 }
 
-func parsePeriod(query url.Values, name string) (p period, err error) {
-	if p.begin, err = number(query, name+"Begin", 0, 0); err != nil {
+func parsePeriod(query url.Values, name string) (p yarn.Period, err error) {
+	if p.Begin, err = number(query, name+"Begin", 0, 0); err != nil {
 		return p, err
 	}
-	p.end, err = number(query, name+"End", p.begin, math.MaxInt64)
+	p.End, err = number(query, name+"End", p.Begin, math.MaxInt64)
 	return p, err
 }
 
@@ -77,15 +72,6 @@ func number(query url.Values, name string, least, unset int64) (int64, error) {
 	return n, nil
 }
 
-func (q appQuery) matches(app *heddlev1.App) bool {
-	return selects(q.states, heddlev1.App_State_name[int32(app.State)]) &&
-		selects(q.finalStatuses, heddlev1.FinalStatus_name[int32(app.FinalStatus)]) &&
-		selects(q.types, app.Type) &&
-		(len(q.tags) == 0 || slices.ContainsFunc(app.Tags, func(tag string) bool { return selects(q.tags, tag) })) &&
-		(q.name == "" || q.name == app.Name) &&
-		q.started.holds(app.SubmittedAtMs) && q.finished.holds(app.FinishedAtMs)
-}
-
 func (a API) apps(r *http.Request) (any, error) {
 	query, err := parseAppQuery(r.URL.Query())
 	if err != nil {
@@ -95,18 +81,9 @@ func (a API) apps(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if query.queue != "" && !writer.knows(query.queue) {
-		return nil, badRequest("there is no queue %q", query.queue)
-	}
-	all, err := a.Backend.ListApps(r.Context(), &heddlev1.ListAppsRequest{User: query.user, Queue: query.queue})
+	chosen, err := query.List(r.Context(), a.Backend)
 	if err != nil {
 		return nil, err
-	}
-	var chosen []*heddlev1.App
-	for _, app := range all.Apps {
-		if int64(len(chosen)) < query.limit && query.matches(app) {
-			chosen = append(chosen, app)
-		}
 	}
 	return list{"apps", "app", func(yield func(any) bool) {
 		for _, app := range chosen {
@@ -131,12 +108,10 @@ func (a API) statistics(r *http.Request) (any, error) {
 	} else if len(types) == 1 {
 		kind = strings.ToLower(types[0])
 	}
-	all, err := a.Backend.ListApps(r.Context(), &heddlev1.ListAppsRequest{})
+	all, err := a.Backend.ListApps(r.Context(), &heddlev1.ListAppsRequest{Types: types})
 	counts := map[string]int{}
 	for _, app := range all.GetApps() {
-		if selects(types, app.Type) {
-			counts[heddlev1.App_State_name[int32(app.State)]]++
-		}
+		counts[yarn.StateOf(app).String()]++
 	}
 	var items []object
 	for _, state := range states {
@@ -187,7 +162,7 @@ func (a API) attempts(r *http.Request) (any, error) {
 
 func (a API) state(r *http.Request) (any, error) {
 	app, err := a.find(r.Context(), r.PathValue("id"))
-	return object{"state": app.GetState().String()}, err
+	return object{"state": yarn.StateOf(app).String()}, err
 }
 
 func (a API) kill(w http.ResponseWriter, r *http.Request) {
@@ -197,11 +172,11 @@ func (a API) kill(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	code := http.StatusOK
-	if !app.Ended() && app.State.String() != target {
+	if !app.Ended() && yarn.StateOf(app).String() != target {
 		code = http.StatusAccepted
 		w.Header().Set("Location", a.BaseURL+r.URL.Path)
 	}
-	write(w, code, object{"state": app.State.String()})
+	write(w, code, object{"state": yarn.StateOf(app).String()})
 }
 
 func (a API) changeState(w http.ResponseWriter, r *http.Request) (app *heddlev1.App, target string, err error) {
@@ -215,7 +190,7 @@ func (a API) changeState(w http.ResponseWriter, r *http.Request) (app *heddlev1.
 	switch body.State {
 	case "KILLED":
 		app, err = a.Backend.KillApp(r.Context(), &heddlev1.KillRequest{AppId: app.Id, Diagnostics: body.Diagnostics})
-	case app.State.String():
+	case yarn.StateOf(app).String():
 	default:
 		err = badRequest("the state can only be changed to KILLED, not to %q", body.State)
 	}

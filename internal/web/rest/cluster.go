@@ -44,8 +44,8 @@ func (a API) metrics(r *http.Request) (any, error) {
 		"appsCompleted": c.Apps.GetCompleted(),
 		"appsPending":   c.Apps.GetPending(),
 		"appsRunning":   c.Apps.GetRunning(),
-		"appsFailed":    c.Apps.GetFailed(),
-		"appsKilled":    c.Apps.GetKilled(),
+		"appsFailed":    c.Apps.GetStateFailed(),
+		"appsKilled":    c.Apps.GetStateKilled(),
 
 		"containersAllocated":        c.ContainersRunning,
 		"containersReserved":         c.ContainersReserved,

@@ -32,8 +32,6 @@ type Backend interface {
 	KillApp(context.Context, *heddlev1.KillRequest) (*heddlev1.App, error)
 	// AddWaits replaces each application that waits by one that says why.
 	AddWaits(context.Context, []*heddlev1.App) error
-	// OneReading lets the calls for one reply share the work of looking at the cluster.
-	OneReading(context.Context) context.Context
 }
 
 // API answers requests whose context already names the caller.
@@ -62,7 +60,7 @@ func (a API) Handler() http.Handler {
 		"/apps/{id}/state":       a.state,
 	} {
 		handler := func(w http.ResponseWriter, r *http.Request) {
-			if reply, err := read(r.WithContext(a.Backend.OneReading(r.Context()))); err != nil {
+			if reply, err := read(r); err != nil {
 				WriteError(w, err)
 			} else {
 				write(w, http.StatusOK, reply)
