@@ -20,6 +20,9 @@ type News struct {
 	PreemptionWarnings []string
 	// LostNodes can no longer serve the output of containers that ran on them.
 	LostNodes []string
+	// Impossible says why gangs that were asked for could not run even on the idle cluster.
+	// They stay asked for, block nobody, and start if the cluster grows.
+	Impossible []*heddlev1.Wait
 	// Headroom is how much more could be granted now. It and ClusterNodes are always the latest known.
 	Headroom     *heddlev1.Resource
 	ClusterNodes int32
@@ -102,7 +105,11 @@ func (l *ledger) ask(ask *heddlev1.Ask) {
 	ask = proto.CloneOf(ask)
 	key := keyOf(ask.Priority, ask.RequestId, ask.Size)
 	if ask.Count >= 0 { // a negative one is for the ResourceManager to refuse
-		l.dropUntaken(key, l.untaken[key]-ask.Count)
+		surplus := l.untaken[key] - ask.Count
+		if ask.Gang && surplus < 0 {
+			surplus = l.untaken[key] // the rest would not start together with them
+		}
+		l.dropUntaken(key, surplus)
 		ask.Count -= l.untaken[key]
 	}
 	l.asks[key] = ask
@@ -221,6 +228,7 @@ func (l *ledger) receive(response *heddlev1.AllocateResponse) {
 		l.exited(exit)
 	}
 	l.news.PreemptionWarnings = append(l.news.PreemptionWarnings, response.PreemptionWarnings...)
+	l.news.Impossible = append(l.news.Impossible, response.Impossible...)
 	l.news.LostNodes = append(l.news.LostNodes, response.LostNodes...)
 	l.news.Headroom, l.news.ClusterNodes = response.Headroom, response.ClusterNodes
 	l.hasNews = true

@@ -101,6 +101,10 @@ func (m *Master) Client() *client.Client { return m.client }
 
 // Ask replaces the ask with the same priority, request ID and size. Its count
 // is how many grants are wanted beyond those already taken; 0 withdraws it.
+//
+// The grants of an ask with Gang set come in one News, and are preempted together. If one
+// of them fails or is lost, release the rest and ask again. With TimeLimitMs, a container that
+// runs that long is stopped, and exits with ExitOverTimeLimit.
 func (m *Master) Ask(ask *heddlev1.Ask) {
 	m.update(func(l *ledger) { l.ask(ask) })
 }

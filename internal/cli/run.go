@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -23,7 +24,11 @@ const runHelp = `Run CMD in N containers, pass their output through, and exit wi
 CMD runs without a shell and without stdin. Each container finds its index, from
 0, in $HEDDLE_INDEX, and N in $HEDDLE_COUNT. Containers start as room allows,
 and one that is preempted or lost with its node runs again. If several fail, the
-status is that of the lowest index. Ctrl-C kills the application.`
+status is that of the lowest index. Ctrl-C kills the application.
+
+With --gang, all containers start together. When one fails, the rest are stopped;
+when one is preempted or lost, all start again. A container that reaches --time is
+stopped, and has the status 124.`
 
 const runExamples = `  heddle run -- hostname
   heddle run -n 100 --memory 2g -- sh -c 'echo shard $HEDDLE_INDEX of $HEDDLE_COUNT'
@@ -37,6 +42,8 @@ type runFlags struct {
 	resources                   map[string]int64
 	files, archives, env, hosts []string
 	label                       string
+	gang                        bool
+	timeLimit                   duration
 	image                       imageFlag
 }
 
@@ -73,6 +80,8 @@ func newRunCommand() *cobra.Command {
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, as `KEY=VALUE`, or pass on your own KEY; may repeat")
 	flags.StringVar(&f.label, "label", "", "run on nodes with this `LABEL`")
 	flags.StringSliceVar(&f.hosts, "host", nil, "run only on these `HOSTS`")
+	flags.BoolVar(&f.gang, "gang", false, "start all containers together, and stop all when one fails or is preempted")
+	flags.Var(&f.timeLimit, "time", "stop each container after it has run for `SPAN`; lets it backfill")
 	flags.Int32Var(&f.attempts, "attempts", 0, "start afresh if the ApplicationMaster fails, `N` attempts in all (default: the cluster's)")
 	return cmd
 }
@@ -87,6 +96,8 @@ func (f *runFlags) check(cmd *cobra.Command, args []string) error {
 		return usageError(cmd, "--memory %s is too little: give a unit, as in 512m or 2g", f.memory)
 	case f.vcores < 0 || f.gpus < 0 || f.attempts < 0:
 		return usageError(cmd, "--vcores, --gpus and --attempts cannot be negative")
+	case cmd.Flags().Changed("time") && f.timeLimit.milliseconds() == 0:
+		return usageError(cmd, "--time cannot be 0: leave it out for no limit")
 	case f.gpus != 0 && f.resources["gpu"] != 0:
 		return usageError(cmd, "give --gpus or --resource gpu=N, not both")
 	}
@@ -117,7 +128,7 @@ func (f *runFlags) appSpec(ctx context.Context, c *client.Client, argv []string)
 	if f.gpus > 0 {
 		size.Named["gpu"] = f.gpus
 	}
-	job := run.Job{Count: f.count, Size: size, Hosts: f.hosts, Launch: &heddlev1.LaunchSpec{Argv: argv, Env: map[string]string{}}}
+	job := run.Job{Count: f.count, Size: size, Hosts: f.hosts, Gang: f.gang, TimeLimit: time.Duration(f.timeLimit.milliseconds()) * time.Millisecond, Launch: &heddlev1.LaunchSpec{Argv: argv, Env: map[string]string{}}}
 	for _, entry := range f.env {
 		key, value, _ := strings.Cut(entry, "=")
 		job.Launch.Env[key] = value

@@ -159,6 +159,6 @@ func (c *Cluster) schedule() {
 		}
 	}
 	for _, eviction := range decisions.Evicted {
-		c.preempt(eviction.Victim.Owner.(*container), eviction.For.Owner.(*app))
+		c.evict(eviction)
 	}
 }

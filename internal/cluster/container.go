@@ -26,6 +26,7 @@ type container struct {
 	stopping *heddlev1.Exit
 	// orphan is set once no master awaits its exit.
 	orphan bool
+	// expiry is for its launch, and then for its time limit.
 	expiry timer
 }
 
@@ -69,6 +70,7 @@ func (c *Cluster) token(k *container) []byte {
 	return c.cfg.Sign(&heddlev1.ContainerClaims{
 		ContainerId: k.name, NodeId: k.node.id, User: k.app.info.User, Size: c.catalog.Proto(k.allocation.Size),
 		ExpiresAtMs: k.grantedAt.Add(c.cfg.GrantExpiry).UnixMilli(), Priority: k.allocation.Priority, RequestId: k.allocation.RequestID,
+		TimeLimitMs: k.allocation.TimeLimit.Milliseconds(), Gang: k.allocation.Gang,
 	})
 }
 
@@ -93,6 +95,7 @@ func (c *Cluster) started(k *container) {
 		k.startedAt = k.grantedAt
 	}
 	c.pending.Facts.Started = append(c.pending.Facts.Started, ContainerStarted{k.name, k.node.id, k.startedAt.UnixMilli()})
+	c.watchTimeLimit(k)
 }
 
 // stop asks k's node to end it. The first reason stands.
@@ -113,10 +116,6 @@ func (c *Cluster) sendStop(n *node, exit *heddlev1.Exit) {
 func (c *Cluster) abandon(k *container, code int32, diagnostics string) {
 	k.orphan = true
 	c.stop(k, code, diagnostics)
-}
-
-func (c *Cluster) preempt(k *container, gainer *app) {
-	c.stop(k, heddlev1.ExitPreempted, fmt.Sprintf("Preempted for %s, whose queue %s is below its guarantee", gainer.id, gainer.info.Queue))
 }
 
 // lose ends a container of which its node will report no exit.

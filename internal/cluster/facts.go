@@ -184,7 +184,7 @@ func (c *Cluster) Waits(appID string) []*heddlev1.Wait {
 	if err != nil || a.info.Ended() {
 		return nil
 	}
-	return c.sched.Why(c.now, a.sched)
+	return c.explain(c.sched.Why(c.now, a.sched))
 }
 
 func word(state interface{ String() string }) string { return strings.ToLower(state.String()) }

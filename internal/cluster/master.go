@@ -11,6 +11,7 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/ids"
 	"heddle/internal/scheduler"
+	"heddle/internal/waits"
 )
 
 // session is the conversation with an application's current master.
@@ -27,6 +28,8 @@ type session struct {
 	sent  int
 	// renumber is set from a registration until the master's next request.
 	renumber bool
+	// impossible is for the next reply: why gangs that it has asked for cannot run.
+	impossible []waits.Wait
 }
 
 // MasterUser returns the user for whom an attempt's token acts, while it still does.
@@ -157,6 +160,7 @@ func (c *Cluster) ask(a *app, asks []*heddlev1.Ask) error {
 		want := scheduler.Ask{
 			Priority: ask.Priority, RequestID: ask.RequestId, Size: size, Count: int(ask.Count),
 			Hosts: maps.Clone(ask.Hosts), Racks: maps.Clone(ask.Racks), Strict: ask.Strict, Label: ask.Label,
+			Gang: ask.Gang, TimeLimit: timeLimit(ask.TimeLimitMs), Features: ask.Features,
 		}
 		for _, n := range unseen[askKey{ask.Priority, ask.RequestId, size}] {
 			want.Count = max(0, want.Count-1)
@@ -166,8 +170,24 @@ func (c *Cluster) ask(a *app, asks []*heddlev1.Ask) error {
 		if err := c.sched.Ask(c.now, a.sched, want); err != nil {
 			return err
 		}
+		if want.Gang && len(a.impossible) < maxImpossible {
+			a.impossible = append(a.impossible, c.sched.Impossible(c.now, a.sched, want)...)
+		}
 	}
 	return nil
+}
+
+// maxImpossible bounds the gangs that one reply says cannot run.
+const maxImpossible = 100
+
+// timeLimit converts milliseconds without overflow, so that the scheduler can refuse a limit that is out of range.
+func timeLimit(ms int64) time.Duration {
+	return time.Duration(min(max(ms, -1), scheduler.MaxTimeLimit.Milliseconds()+1)) * time.Millisecond
+}
+
+// explain puts the scheduler's reasons into words.
+func (c *Cluster) explain(list []waits.Wait) []*heddlev1.Wait {
+	return waits.Explain(list, c.sched.Config(), c.catalog)
 }
 
 func (c *Cluster) noteResources(a *app, size *heddlev1.Resource) {

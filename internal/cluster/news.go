@@ -67,7 +67,9 @@ func (c *Cluster) reply(a *app) *heddlev1.AllocateResponse {
 		Headroom:     c.catalog.Proto(c.sched.Headroom(a.sched)),
 		ClusterNodes: c.activeNodes,
 		Priority:     a.info.Priority,
+		Impossible:   c.explain(a.impossible),
 	}
+	a.impossible = nil
 	for _, item := range a.news[a.sent:] {
 		switch {
 		case item.grant != nil:

@@ -114,7 +114,8 @@ func (n *node) contradicts(hello *heddlev1.NodeUpdate) bool {
 
 // enlist gives the scheduler a node that is new, or has come back changed.
 func (c *Cluster) enlist(n *node, info *heddlev1.NodeInfo, capacity resource.Vector) {
-	same := n.sched != nil && info.Rack == n.info.Rack && info.Label == n.info.Label && proto.Equal(info.Capacity, n.info.Capacity)
+	same := n.sched != nil && info.Rack == n.info.Rack && info.Label == n.info.Label && proto.Equal(info.Capacity, n.info.Capacity) &&
+		slices.Equal(info.Features, n.info.Features)
 	n.info = info
 	if same {
 		return
@@ -126,15 +127,13 @@ func (c *Cluster) enlist(n *node, info *heddlev1.NodeInfo, capacity resource.Vec
 	if n.sched != nil {
 		c.sched.RemoveNode(c.now, n.sched)
 	}
-	n.sched = c.sched.AddNode(c.now, scheduler.NodeSpec{ID: n.id, Host: n.host, Rack: info.Rack, Label: info.Label, Capacity: capacity})
+	n.sched = c.sched.AddNode(c.now, scheduler.NodeSpec{ID: n.id, Host: n.host, Rack: info.Rack, Label: info.Label, Capacity: capacity, Features: info.Features})
 	n.sched.Owner = n
 	c.sched.SetUnusable(c.now, n.sched, n.unusable)
 	for _, k := range running {
-		old := k.allocation
-		k.allocation = c.sched.Restore(c.now, scheduler.Allocation{
-			App: old.App, Node: n.sched, Size: old.Size, Asked: old.Asked,
-			Priority: old.Priority, RequestID: old.RequestID, Master: old.Master,
-		})
+		moved := *k.allocation
+		moved.Node = n.sched
+		k.allocation = c.sched.Restore(c.now, moved)
 		k.allocation.Owner = k
 	}
 }

@@ -129,6 +129,7 @@ func (c *Cluster) adopt(n *node, claims *heddlev1.ContainerClaims) *container {
 	grantedAt := time.UnixMilli(min(claims.ExpiresAtMs-c.cfg.GrantExpiry.Milliseconds(), c.nowMs()))
 	return c.newContainer(id, c.sched.Restore(c.now, scheduler.Allocation{
 		App: a.sched, Node: n.sched, Size: size, Asked: size, Priority: claims.Priority, RequestID: claims.RequestId, Master: isMaster,
+		TimeLimit: timeLimit(claims.TimeLimitMs), Gang: claims.Gang, GrantedAt: grantedAt.UnixNano(),
 	}), grantedAt)
 }
 

@@ -140,7 +140,7 @@ func (c *Cluster) admit(a *app, recovered bool) (err error) {
 		ID: a.info.Id, User: User{Name: a.info.User, Groups: a.record.Groups, Admin: a.record.Admin},
 		Queue: a.spec.Queue, Priority: a.spec.Priority, Label: a.spec.Label, MasterLabel: a.spec.MasterLabel,
 		Lifetime:  time.Duration(min(a.spec.LifetimeMs, century.Milliseconds())) * time.Millisecond,
-		Recovered: recovered,
+		Recovered: recovered, SingleAttempt: c.attemptLimit(a) == 1, MasterFeatures: a.spec.Master.Features(),
 	}
 	convert := c.catalog.Vector
 	if recovered {
@@ -158,6 +158,13 @@ func (c *Cluster) admit(a *app, recovered bool) (err error) {
 			return err
 		}
 		spec.Expected = append(spec.Expected, vector)
+	}
+	for _, gang := range a.spec.ExpectedGangs {
+		vector, err := convert(gang.Size)
+		if err != nil {
+			return err
+		}
+		spec.ExpectedGangs = append(spec.ExpectedGangs, scheduler.Ask{Size: vector, Count: int(gang.Count), Gang: true})
 	}
 	if a.sched, err = c.sched.Admit(c.now, spec); err != nil {
 		return err

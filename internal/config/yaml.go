@@ -16,22 +16,27 @@ import (
 const maxFileBytes = 4 << 20
 
 // ReadFile returns a configuration file's content.
-func ReadFile(path string) ([]byte, error) {
+func ReadFile(path string) ([]byte, error) { return readUpTo(path, maxFileBytes) }
+
+func readUpTo(path string, maxBytes int) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if len(content) > maxFileBytes {
-		return nil, fmt.Errorf("%s is larger than the %d MiB that a configuration file may be", path, maxFileBytes>>20)
+	content, err := io.ReadAll(io.LimitReader(file, int64(maxBytes)+1))
+	if len(content) > maxBytes {
+		return nil, fmt.Errorf("%s is larger than the %d MiB that such a file may be", path, maxBytes>>20)
 	}
 	return content, err
 }
 
 // Load reads the YAML file at path into target, as Decode does.
-func Load(path string, target any) error {
-	content, err := ReadFile(path)
+func Load(path string, target any) error { return LoadLarge(path, maxFileBytes, target) }
+
+// LoadLarge is Load for a file that holds data, and so has a limit of its own.
+func LoadLarge(path string, maxBytes int, target any) error {
+	content, err := readUpTo(path, maxBytes)
 	if err != nil {
 		return err
 	}

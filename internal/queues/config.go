@@ -29,6 +29,8 @@ type Config struct {
 	Preemption       Preemption
 	// ReservedNodeShare is the fraction of the nodes that one application may reserve.
 	ReservedNodeShare float64
+	// Backfill lets a container use a reserved node if that does not delay the reservation.
+	Backfill bool
 }
 
 // Locality says how long an ask holds out for the places that it prefers.
@@ -69,9 +71,9 @@ const Unlimited = 1<<31 - 1
 
 // Policy holds the settings that a queue can pass down to its children.
 type Policy struct {
-	Stopped bool
-	// Fair serves the application that holds least, instead of the first.
-	Fair            bool
+	Stopped  bool
+	Ordering Ordering
+	// SizeBasedWeight gives applications that ask for more a larger share, under Fair.
 	SizeBasedWeight bool
 	// MinimumUserShare is the least fraction of the queue to which competition can reduce a user.
 	MinimumUserShare float64
@@ -92,6 +94,19 @@ type Policy struct {
 	MaximumAllocation Amount
 	Preemptable       bool
 }
+
+// Ordering says whose turn it is in a leaf.
+type Ordering string
+
+// The orderings.
+const (
+	LeastWork Ordering = "least_work"
+	FIFO      Ordering = "fifo"
+	Fair      Ordering = "fair"
+)
+
+// UnmarshalText reads an ordering's name.
+func (o *Ordering) UnmarshalText(text []byte) error { return choose(o, text, FIFO, Fair, LeastWork) }
 
 // NoUserLimit is the UserLimitFactor that lets one user reach the queue's maximum.
 const NoUserLimit = -1

@@ -66,7 +66,7 @@ queues:
 	a, b := find(t, cfg, "a"), find(t, cfg, "team.b")
 	require.Equal(t, Amount{Memory: 1536, "gpu": 2}, find(t, cfg, "team").Share.Capacity.Amount)
 	require.Equal(t, Amount{Memory: 16384, VCores: 2}, a.MaximumAllocation)
-	require.True(t, a.Fair)
+	require.Equal(t, Fair, a.Ordering)
 	require.InDelta(t, 0.2, a.AMShare, 1e-9)
 	require.Equal(t, []time.Duration{time.Hour, time.Hour, 2 * time.Hour, 3 * time.Hour},
 		[]time.Duration{a.Lifetime(0), a.Lifetime(3 * time.Hour), b.Lifetime(0), b.Lifetime(3 * time.Hour)})
@@ -114,7 +114,7 @@ func TestXMLReadsEveryKindOfSetting(t *testing.T) {
 	require.Equal(t, Amount{Memory: 10240, VCores: 12, "gpu": 1}, one.Share.Capacity.Amount)
 	require.Equal(t, "ann,bob guests,staff", one.Submit.String())
 	require.Equal(t, []PriorityACL{{ACL{[]string{"ann"}, []string{"staff"}}, 5, new(int32(2))}}, one.PriorityACLs)
-	require.True(t, one.Fair && one.SizeBasedWeight && !one.Preemptable && y.Stopped)
+	require.True(t, one.Ordering == Fair && one.SizeBasedWeight && !one.Preemptable && y.Stopped)
 	require.Equal(t, time.Minute, one.Lifetime(0))
 	require.Equal(t, 2.0, one.UserWeight("ann"))
 	require.EqualValues(t, 32768, cfg.Root.MaximumAllocation[Memory])

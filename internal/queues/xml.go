@@ -227,7 +227,7 @@ func (x *importer) shares(q *Queue, prefix string, parent *Queue) {
 }
 
 func (x *importer) ordering(q *Queue, prefix string, parent *Queue, leaf bool) {
-	q.ChildrenByPriority = parent.ChildrenByPriority
+	q.Ordering, q.ChildrenByPriority = FIFO, parent.ChildrenByPriority
 	key := prefix + "ordering-policy"
 	policy := lookup(x.properties, parseText, key)
 	if policy == nil {
@@ -236,7 +236,8 @@ func (x *importer) ordering(q *Queue, prefix string, parent *Queue, leaf bool) {
 	switch word := strings.ToLower(*policy); word {
 	case "fifo", "fifo-with-partitions", "fair":
 		x.byName[key].used = leaf
-		if q.Fair = leaf && word == "fair"; q.Fair {
+		if leaf && word == "fair" {
+			q.Ordering = Fair
 			read(x.properties, &q.SizeBasedWeight, parseBool, key+".fair.enable-size-based-weight")
 		}
 	case "utilization", "priority-utilization":

@@ -26,6 +26,7 @@ type file struct {
 	Locality            Locality       `yaml:"locality"`
 	Preemption          Preemption     `yaml:"preemption"`
 	ReservedNodeShare   Fraction       `yaml:"reserved_node_share"`
+	Backfill            bool           `yaml:"backfill"`
 	Root                fileSettings   `yaml:",inline"`
 }
 
@@ -47,7 +48,7 @@ type fileSettings struct {
 	MaxApplications    *int               `yaml:"max_applications"`
 	MaxParallelApps    *int               `yaml:"max_parallel_apps"`
 	State              state              `yaml:"state"`
-	Ordering           ordering           `yaml:"ordering"`
+	Ordering           Ordering           `yaml:"ordering"`
 	MinimumUserShare   *Fraction          `yaml:"minimum_user_share"`
 	UserLimitFactor    *float64           `yaml:"user_limit_factor"`
 	UserWeights        map[string]float64 `yaml:"user_weights"`
@@ -110,6 +111,7 @@ func (f *file) config() *Config {
 		f.Root.Queues = []fileQueue{{Name: defaultQueue}}
 	}
 	root := fileQueue{Name: "root", Share: fileShare{Capacity: Percent(100)}, Settings: f.Root}.queue("", Policy{
+		Ordering:         LeastWork,
 		MinimumUserShare: 1,
 		UserLimitFactor:  NoUserLimit,
 		AMShare:          0.5,
@@ -131,6 +133,7 @@ func (f *file) config() *Config {
 		Locality:            f.Locality,
 		Preemption:          f.Preemption,
 		ReservedNodeShare:   float64(f.ReservedNodeShare),
+		Backfill:            f.Backfill,
 	}
 }
 
@@ -172,9 +175,7 @@ func (f fileSettings) policy(p Policy) Policy {
 	if f.State != "" {
 		p.Stopped = f.State == "stopped"
 	}
-	if f.Ordering != "" {
-		p.Fair = f.Ordering == "fair"
-	}
+	p.Ordering = cmp.Or(f.Ordering, p.Ordering)
 	override(&p.MinimumUserShare, (*float64)(f.MinimumUserShare))
 	override(&p.UserLimitFactor, f.UserLimitFactor)
 	override(&p.AMShare, (*float64)(f.AMShare))
@@ -227,21 +228,23 @@ func overlay[M ~map[string]V, V any](base, top M) M {
 }
 
 type (
-	sharing  string
-	state    string
-	ordering string
+	sharing string
+	state   string
 )
 
-func (s *sharing) UnmarshalText(text []byte) error  { return choose(s, text, "dominant", "memory") }
-func (s *state) UnmarshalText(text []byte) error    { return choose(s, text, "running", "stopped") }
-func (o *ordering) UnmarshalText(text []byte) error { return choose(o, text, "fifo", "fair") }
+func (s *sharing) UnmarshalText(text []byte) error { return choose(s, text, "dominant", "memory") }
+func (s *state) UnmarshalText(text []byte) error   { return choose(s, text, "running", "stopped") }
 
-func choose[T ~string](target *T, text []byte, choices ...string) error {
-	word := strings.ToLower(string(text))
+func choose[T ~string](target *T, text []byte, choices ...T) error {
+	word := T(strings.ToLower(string(text)))
 	if !slices.Contains(choices, word) {
-		return fmt.Errorf("%q is not known here: write %s", text, strings.Join(choices, " or "))
+		var names []string
+		for _, choice := range choices {
+			names = append(names, string(choice))
+		}
+		return fmt.Errorf("%q is not known here: write %s", text, strings.Join(names, " or "))
 	}
-	*target = T(word)
+	*target = word
 	return nil
 }
 

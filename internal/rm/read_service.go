@@ -14,8 +14,8 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
 	"heddle/internal/queues"
-	"heddle/internal/scheduler"
 	"heddle/internal/version"
+	"heddle/internal/waits"
 )
 
 // waitsPerEvent bounds how long one listing holds the loop.
@@ -47,7 +47,7 @@ func (s *readService) GetStatus(ctx context.Context, _ *heddlev1.Empty) (*heddle
 }
 
 // WaitReasons lists every value of Wait.reason.
-func (*readService) WaitReasons() []string { return scheduler.Reasons() }
+func (*readService) WaitReasons() []string { return waits.Reasons() }
 
 // GetApp returns one application, live or from the history.
 func (s *readService) GetApp(ctx context.Context, req *heddlev1.AppRequest) (*heddlev1.App, error) {

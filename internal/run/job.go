@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -35,8 +36,12 @@ type Job struct {
 	Count int32
 	Size  *heddlev1.Resource
 	// Hosts, if any, are the only ones to run on.
-	Hosts  []string
-	Launch *heddlev1.LaunchSpec
+	Hosts []string
+	// Gang starts all containers together, and stops all when one fails or is preempted.
+	Gang bool
+	// TimeLimit, if not 0, is how long each container may run.
+	TimeLimit time.Duration
+	Launch    *heddlev1.LaunchSpec
 }
 
 // AppSpec returns the application that runs the job. Its name is the program's
@@ -44,6 +49,7 @@ type Job struct {
 func (j Job) AppSpec() (*heddlev1.AppSpec, error) {
 	ask := &heddlev1.Ask{Priority: 1, Size: j.Size, Count: j.Count, Hosts: map[string]int32{}, Strict: len(j.Hosts) > 0}
 	ask.Features = j.Launch.Features()
+	ask.Gang, ask.TimeLimitMs = j.Gang, j.TimeLimit.Milliseconds()
 	for _, host := range j.Hosts {
 		if name, _, err := net.SplitHostPort(host); err == nil {
 			return nil, fmt.Errorf("%s names a node, and placement goes by host: write %s", host, name)
@@ -56,7 +62,7 @@ func (j Job) AppSpec() (*heddlev1.AppSpec, error) {
 	}
 	askData, askErr := proto.Marshal(ask)
 	launchData, launchErr := proto.Marshal(j.Launch)
-	return &heddlev1.AppSpec{
+	spec := &heddlev1.AppSpec{
 		Name: path.Base(j.Launch.Argv[0]), Type: "RUN",
 		Master: &heddlev1.LaunchSpec{
 			Argv:    []string{"heddle", MasterCommand},
@@ -64,7 +70,11 @@ func (j Job) AppSpec() (*heddlev1.AppSpec, error) {
 		},
 		MasterSize:    &heddlev1.Resource{MemoryMib: masterMemoryMiB},
 		ExpectedSizes: []*heddlev1.Resource{j.Size},
-	}, errors.Join(askErr, launchErr)
+	}
+	if j.Gang {
+		spec.ExpectedGangs = []*heddlev1.Ask{{Size: j.Size, Count: j.Count}}
+	}
+	return spec, errors.Join(askErr, launchErr)
 }
 
 func readMessage(name string, message proto.Message) error {

@@ -33,7 +33,7 @@ func Master(ctx context.Context, out io.Writer) (err error) {
 		return err
 	}
 	defer m.Close()
-	m.tasks = newTasks(m.ask.Count)
+	m.tasks = newTasks(m.ask.Count, m.ask.Gang)
 	m.Ask(m.ask)
 	for !m.tasks.done() {
 		progress := m.tasks.progress()
@@ -60,9 +60,15 @@ func (m *master) handle(news appmaster.News) {
 	asked := m.tasks.waiting()
 	for _, exit := range news.Exits {
 		m.log.Printf("index %d: %s", m.tasks.running[exit.ContainerId], describe(exit))
-		m.tasks.end(exit)
+		for _, other := range m.tasks.end(exit) {
+			m.Release(other)
+		}
 	}
-	if m.ask.Count = m.tasks.waiting(); m.ask.Count != asked {
+	for _, wait := range news.Impossible {
+		m.log.Printf("waiting: %s", wait.Message)
+	}
+	m.ask.Count = m.tasks.waiting()
+	if m.ask.Count != asked {
 		m.Ask(m.ask)
 	}
 }

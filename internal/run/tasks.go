@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,6 +16,9 @@ const reportedFailures = 3
 // killedStatus is what a shell reports for a process ended by SIGKILL.
 const killedStatus = 137
 
+// timedOutStatus is what timeout(1) exits with.
+const timedOutStatus = 124
+
 type failure struct {
 	index int32
 	exit  *heddlev1.Exit
@@ -23,6 +27,9 @@ type failure struct {
 // tasks tracks which indexes have run. Its memory follows the running containers, not the count.
 type tasks struct {
 	count int32
+	gang  bool
+	// stopping is set once a gang has lost a container. It starts again when all have ended, unless that one failed.
+	stopping bool
 	// next is the lowest index never started, and again holds those to start once more.
 	next    int32
 	again   []int32
@@ -33,11 +40,15 @@ type tasks struct {
 	failures []failure
 }
 
-func newTasks(count int32) *tasks { return &tasks{count: count, running: map[string]int32{}} }
+func newTasks(count int32, gang bool) *tasks {
+	return &tasks{count: count, gang: gang, running: map[string]int32{}}
+}
 
 func (t *tasks) waiting() int32 { return t.count - t.next + int32(len(t.again)) }
 
-func (t *tasks) done() bool { return t.succeeded+t.failed == t.count }
+func (t *tasks) done() bool {
+	return t.succeeded+t.failed == t.count || t.stopping && len(t.running) == 0
+}
 
 // start returns the index for a container to run.
 func (t *tasks) start(containerID string) int32 {
@@ -51,12 +62,15 @@ func (t *tasks) start(containerID string) int32 {
 	return index
 }
 
-func (t *tasks) end(exit *heddlev1.Exit) {
+// end takes an exit, and returns the containers that must stop because of it.
+func (t *tasks) end(exit *heddlev1.Exit) (stop []string) {
 	index := t.running[exit.ContainerId]
 	delete(t.running, exit.ContainerId)
 	switch {
+	case t.stopping:
 	case exit.Code == 0:
 		t.succeeded++
+	case exit.Blameless() && t.gang:
 	case exit.Blameless():
 		t.again = append(t.again, index)
 	default:
@@ -65,6 +79,13 @@ func (t *tasks) end(exit *heddlev1.Exit) {
 		slices.SortFunc(t.failures, func(a, b failure) int { return cmp.Compare(a.index, b.index) })
 		t.failures = t.failures[:min(len(t.failures), reportedFailures)]
 	}
+	if t.gang && exit.Code != 0 && !t.stopping {
+		t.stopping, stop = true, slices.Sorted(maps.Keys(t.running))
+	}
+	if t.stopping && len(t.running) == 0 && t.failed == 0 {
+		*t = *newTasks(t.count, true)
+	}
+	return stop
 }
 
 func (t *tasks) progress() *heddlev1.Progress {
@@ -86,6 +107,9 @@ func (t *tasks) result() *heddlev1.FinishRequest {
 		return result
 	}
 	result.Diagnostics = fmt.Sprintf("%d of %d containers failed", t.failed, t.count)
+	if t.gang {
+		result.Diagnostics += ", so the gang was stopped"
+	}
 	for _, f := range t.failures {
 		result.Diagnostics += fmt.Sprintf("\nindex %d: %s", f.index, describe(f.exit))
 	}
@@ -99,6 +123,8 @@ func shellStatus(code int32) int32 {
 		return code
 	case code == heddlev1.ExitOverMemory:
 		return killedStatus
+	case code == heddlev1.ExitOverTimeLimit:
+		return timedOutStatus
 	}
 	return 1
 }

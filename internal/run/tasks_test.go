@@ -9,7 +9,7 @@ import (
 )
 
 func TestABlamelessExitRunsTheSameIndexAgain(t *testing.T) {
-	tasks := newTasks(2)
+	tasks := newTasks(2, false)
 	require.EqualValues(t, 0, tasks.start("a"))
 	tasks.end(&heddlev1.Exit{ContainerId: "a", Code: heddlev1.ExitPreempted})
 	require.EqualValues(t, 2, tasks.waiting())
@@ -22,7 +22,7 @@ func TestABlamelessExitRunsTheSameIndexAgain(t *testing.T) {
 }
 
 func TestTheLowestFailedIndexSetsTheStatus(t *testing.T) {
-	tasks := newTasks(2)
+	tasks := newTasks(2, false)
 	tasks.start("a")
 	tasks.start("b")
 	tasks.end(&heddlev1.Exit{ContainerId: "b", Code: 9})

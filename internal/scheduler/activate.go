@@ -6,19 +6,30 @@ import (
 
 	"heddle/internal/queues"
 	"heddle/internal/resource"
+	"heddle/internal/waits"
 )
 
-// readmitDelay batches the looks at pending applications that ending containers call
+// retryDelay batches the looks at pending applications that ending containers call
 // for: a queue's AM limit grows as other queues give up room.
-const readmitDelay = 100 * time.Millisecond
+const retryDelay = 100 * time.Millisecond
 
 // crowdedByMasters is the part of a partition beyond which AMs may not borrow, unless their
 // queue's own share is higher. Idle queues could otherwise fill it with AMs between them.
 const crowdedByMasters = 0.5
 
-// countApp enters (sign 1) or removes an application in the counts that its state calls for.
-func (s *Scheduler) countApp(a *App, sign int) {
-	m := a.home.member
+// activator lets pending applications start, as the limits on applications and AMs allow.
+type activator struct {
+	*core
+	active       []*App
+	activeByUser map[string]int
+	pending      int
+	due          bool // some share has pending applications to look at
+	retryAt      instant
+}
+
+// count enters (sign 1) or removes an application in the counts that its state calls for.
+func (x *activator) count(a *App, sign int) {
+	u := a.home.user
 	tally(a.queue.appsByUser, a.spec.User.Name, sign)
 	for q := a.queue; q != nil; q = q.parent {
 		q.apps += sign
@@ -27,106 +38,129 @@ func (s *Scheduler) countApp(a *App, sign int) {
 			add(&q.shares[a.home.partition.id].amUsed, &a.master, int64(sign))
 		}
 	}
-	h := m.share
-	switch {
-	case a.active:
-		tally(s.activeApps, a.spec.User.Name, sign)
-		add(&m.amUsed, &a.master, int64(sign))
+	if a.active {
+		x.countActive(a, sign)
 		return
-	case sign < 0:
+	}
+	x.pending += sign
+	h := u.share
+	if sign < 0 {
 		h.pendingApps.remove(&a.queued)
-	default:
-		if h.pendingApps.root == nil {
-			h.leastMaster = a.master
-		}
-		h.leastMaster = h.leastMaster.Min(a.master)
-		h.pendingApps.set(&a.queued, rank{-int64(a.priority), a.serial}, allShapes)
-		s.admitAfter(h, rank{-int64(a.priority), a.serial - 1}) // it loosens no limit for those before it
+		return
 	}
-	s.pending += sign
+	if h.pendingApps.root == nil {
+		h.leastMaster = a.master
+	}
+	h.leastMaster = h.leastMaster.Min(a.master)
+	turn := a.queue.order.admission(a)
+	h.pendingApps.set(&a.queued, turn, allShapes)
+	turn[2]--
+	x.retryAfter(h, turn) // it loosens no limit for those before it
 }
 
-// readmit has a share's pending applications looked at in the next Schedule.
-func (s *Scheduler) readmit(h *share) {
+func (x *activator) countActive(a *App, sign int) {
+	tally(x.activeByUser, a.spec.User.Name, sign)
+	add(&a.home.user.amUsed, &a.master, int64(sign))
+	if sign < 0 {
+		x.active = cut(x.active, a.position, func(a *App) *int32 { return &a.position })
+		return
+	}
+	a.position = int32(len(x.active))
+	x.active = append(x.active, a)
+}
+
+// retry has a share's pending applications looked at in the next Schedule.
+func (x *activator) retry(h *share) {
 	if h.pendingApps.root != nil {
-		s.admitAfter(h, rank{math.MinInt64})
+		x.retryAfter(h, rank{math.MinInt64})
 	}
 }
 
-func (s *Scheduler) admitAfter(h *share, r rank) {
+func (x *activator) retryAfter(h *share, r rank) {
 	if !h.admitting || r.before(&h.admitAfter) {
 		h.admitAfter = r
 	}
-	h.admitting, s.admitting = true, true
+	h.admitting, x.due = true, true
 }
 
-func (s *Scheduler) readmitAll() {
-	if s.pending == 0 {
+func (x *activator) retryAll() {
+	if x.pending == 0 {
 		return
 	}
-	for _, p := range s.partitions {
-		p.root.each(s.readmit)
+	for _, p := range x.partitions {
+		p.root.each(x.retry)
 	}
 }
 
-func (s *Scheduler) activatePending() {
-	if s.due(s.readmitAt) {
-		s.readmitAt = time.Time{}
-		s.readmitAll()
+func (x *activator) retrySoon() {
+	if x.pending > 0 && x.retryAt == never {
+		x.retryAt = x.clock.add(retryDelay)
 	}
-	if !s.admitting {
+}
+
+func (x *activator) run() {
+	if x.retryAt <= x.clock {
+		x.retryAt = never
+		x.retryAll()
+	}
+	if !x.due {
 		return
 	}
-	for _, p := range s.partitions {
+	for _, p := range x.partitions {
 		p.root.each(func(h *share) {
 			if h.admitting {
 				h.admitting = false
-				s.activateIn(h)
+				x.activateIn(h)
 			}
 		})
 	}
-	s.admitting = false
+	x.due = false
 }
 
 // activateIn starts the pending applications that the limits allow. One that they stop is passed over.
-func (s *Scheduler) activateIn(h *share) {
-	limit := s.amLimit(h)
+func (x *activator) activateIn(h *share) {
+	limit := h.amLimit()
 	for e := h.pendingApps.after(h.admitAfter); e != nil; e = h.pendingApps.after(e.rank) {
-		if h.queue.parallelLimit() != nil || h.overAMLimit(&h.amUsed, s.counted(h.leastMaster), &limit) {
+		if h.queue.parallelLimit() != nil || h.overAMLimit(x.counted(h.leastMaster), &limit) {
 			return
 		}
-		if s.hindrance(e.item, &limit) == "" {
-			s.activate(e.item)
+		if x.hindrance(e.item, &limit) == "" {
+			h.lastAdmission = max(h.lastAdmission, e.rank[1])
+			x.setActive(e.item, true)
 		}
 	}
 }
 
-func (s *Scheduler) activate(a *App) {
-	if a.active {
+func (x *activator) setActive(a *App, active bool) {
+	if a.active == active {
 		return
 	}
-	s.countApp(a, -1)
-	a.active = true
-	s.countApp(a, 1)
+	x.count(a, -1)
+	a.active = active
+	if active {
+		a.suspension = nil
+	}
+	x.count(a, 1)
 	for _, d := range a.demands {
-		s.refreshDemand(d)
+		d.refresh()
 	}
 }
 
 // hindrance returns the reason for which an application may not become active, or "".
 // amLimit is that of its AM's share.
-func (s *Scheduler) hindrance(a *App, amLimit *resource.Vector) string {
-	m, user, need := a.home.member, a.spec.User.Name, s.counted(a.master)
+func (x *activator) hindrance(a *App, amLimit *resource.Vector) string {
+	u, name, need := a.home.user, a.spec.User.Name, x.counted(a.master)
 	switch {
+	case a.suspension != nil:
+		return a.suspension.wait.Reason
 	case a.queue.parallelLimit() != nil:
-		return ReasonParallelApps
-	case s.activeApps[user] >= s.cfg.MaxParallelAppsOf(user):
-		return ReasonUserParallelApps
-	case m.share.overAMLimit(&m.share.amUsed, need, amLimit):
-		return ReasonAMShare
-	}
-	if limit := s.userAMLimit(m, amLimit); m.share.overAMLimit(&m.amUsed, need, &limit) {
-		return ReasonUserAMShare
+		return waits.ReasonParallelApps
+	case x.activeByUser[name] >= x.cfg.MaxParallelAppsOf(name):
+		return waits.ReasonUserParallelApps
+	case u.share.overAMLimit(need, amLimit):
+		return waits.ReasonAMShare
+	case u.overAMLimit(need, amLimit):
+		return waits.ReasonUserAMShare
 	}
 	return ""
 }
@@ -139,36 +173,48 @@ func (q *queue) parallelLimit() *queue {
 	return q
 }
 
-// overAMLimit reports whether one more AM passes a limit. A queue's first AM never does.
-func (h *share) overAMLimit(used *resource.Vector, need resource.Vector, limit *resource.Vector) bool {
-	return !h.amUsed.IsZero() && overruns(used, &need, limit)
+// overAMLimit reports whether one more AM passes the leaf's limit. Its first never does.
+func (h *share) overAMLimit(need resource.Vector, limit *resource.Vector) bool {
+	return !h.amUsed.IsZero() && overruns(&h.amUsed, &need, limit)
+}
+
+// overAMLimit reports whether one more AM passes the user's part of the queue's limit. Their first never does.
+func (u *user) overAMLimit(need resource.Vector, queueLimit *resource.Vector) bool {
+	if u.amUsed.IsZero() {
+		return false
+	}
+	if !u.share.partition.cfg.Hadoop && u.share.queue.UserLimitFactor == queues.NoUserLimit {
+		// The last AM may pass the part, or parts that are no whole number of AMs would leave room unused.
+		need = need.Min(resource.Vector{1, 1, 1, 1, 1, 1})
+	}
+	return overruns(&u.amUsed, &need, new(u.amLimit(queueLimit)))
 }
 
 // amLimit returns what the AMs of a leaf may hold: its AM share of the guarantee,
 // or of as much as it could borrow.
-func (s *Scheduler) amLimit(h *share) (limit resource.Vector) {
+func (h *share) amLimit() (limit resource.Vector) {
 	part, root := h.queue.AMShare, h.partition.root
 	for i, reach := range h.reach() {
 		uncrowded := float64(root.maximum[i])*max(part, crowdedByMasters) - float64(root.amUsed[i]-h.amUsed[i])
 		allowed := max(float64(h.guarantee[i])*part, min(float64(reach)*part, uncrowded))
-		limit[i] = toMultiple(roundUp(allowed), s.minimum[i])
+		limit[i] = toMultiple(roundUp(allowed), h.step(i))
 	}
 	return limit
 }
 
-// userAMLimit returns what one user's AMs may hold, given the queue's limit.
-func (s *Scheduler) userAMLimit(m *member, queueLimit *resource.Vector) (limit resource.Vector) {
-	h, q := m.share, m.share.queue
-	part := min(1, max(q.MinimumUserShare, 1/float64(len(q.appsByUser)))*m.weight)
+// amLimit returns what one user's AMs may hold, given the queue's limit.
+func (u *user) amLimit(queueLimit *resource.Vector) (limit resource.Vector) {
+	h, q := u.share, u.share.queue
+	part := min(1, max(q.MinimumUserShare, 1/float64(len(q.appsByUser)))*u.weight)
 	for i, most := range queueLimit {
 		allowed := float64(h.guarantee[i]) * q.AMShare
 		switch {
 		case q.UserLimitFactor != queues.NoUserLimit:
 			allowed *= part * q.UserLimitFactor
-		case !s.cfg.Hadoop || q.removed:
+		case !h.partition.cfg.Hadoop || q.removed:
 			allowed = float64(most) * part
 		}
-		limit[i] = min(most, toMultiple(roundUp(allowed), s.minimum[i]))
+		limit[i] = min(most, toMultiple(roundUp(allowed), h.step(i)))
 	}
 	return limit
 }

@@ -32,8 +32,14 @@ type AppSpec struct {
 	Label, MasterLabel string
 	// Master is zero for an unmanaged AM.
 	Master resource.Vector
+	// MasterFeatures are what its node must have.
+	MasterFeatures []string
 	// Expected holds sizes that it will ask for, so that one too large is refused now.
 	Expected []resource.Vector
+	// ExpectedGangs holds the sizes and counts of gangs that it will ask for.
+	ExpectedGangs []Ask
+	// SingleAttempt says that it fails if it loses its AM.
+	SingleAttempt bool
 	// Lifetime is 0 for the queue's default.
 	Lifetime time.Duration
 	// Recovered marks an application admitted before a restart. Queue is then a
@@ -41,17 +47,20 @@ type AppSpec struct {
 	Recovered bool
 }
 
+// admission decides what may enter a queue: applications, and their asks.
+type admission struct{ *core }
+
 // Admit places an application in a queue, or says why not. It becomes active in a later Schedule.
 func (s *Scheduler) Admit(now time.Time, spec AppSpec) (*App, error) {
 	s.begin(now)
 	a := &App{spec: spec, lifetime: spec.Lifetime, admittedAt: now, asks: map[askKey]*ask{}}
 	if spec.Recovered {
-		a.queue = s.leafOrRemnant(spec.Queue, s.remnantPolicy())
+		a.queue = s.leafOrDraining(spec.Queue, s.admission.drainingPolicy())
 		a.priority = *cmp.Or(spec.Priority, &a.queue.DefaultAppPriority)
-	} else if err := s.vet(a); err != nil {
+	} else if err := s.admission.vet(a); err != nil {
 		return nil, err
 	}
-	s.expect(a)
+	a.announce(s.partition(a.labelFor("")))
 	a.lifetime = a.queue.Lifetime(spec.Lifetime)
 	if !spec.Master.IsZero() {
 		a.master = s.rounded(a.queue, spec.Master)
@@ -63,51 +72,77 @@ func (s *Scheduler) Admit(now time.Time, spec AppSpec) (*App, error) {
 func (s *Scheduler) enrol(a *App, masterLabel string) {
 	a.serial = s.nextSerial()
 	a.listed, a.queued = newEntry(a, a.serial), newEntry(a, a.serial)
+	if s.histories[a.spec.User.Name] == nil {
+		s.histories[a.spec.User.Name] = &userHistory{}
+	}
+	a.history = s.histories[a.spec.User.Name]
 	a.home = a.addDemand(s.partition(masterLabel))
 	s.apps.set(&a.listed, rank{a.serial}, allShapes)
-	s.attach(a, a.queue)
+	a.attach(a.queue)
 }
 
-// remnantPolicy is for a recovered application whose queue's own settings are gone.
-func (s *Scheduler) remnantPolicy() queues.Policy {
-	policy := s.root.Policy
+// drainingPolicy is for a recovered application whose queue's own settings are gone.
+func (x admission) drainingPolicy() queues.Policy {
+	policy := x.root.Policy
 	policy.Labels, policy.DefaultLabel = []string{queues.Everyone}, ""
 	return policy
 }
 
 // vet chooses a new application's queue and priority, and checks that it may run there.
-func (s *Scheduler) vet(a *App) (err error) {
+func (x admission) vet(a *App) (err error) {
 	user := a.spec.User
-	found, err := s.cfg.Place(a.spec.Queue, user.Name, user.Groups)
+	found, err := x.cfg.Place(a.spec.Queue, user.Name, user.Groups)
 	if err != nil {
-		return s.explainMissing(a.spec.Queue, err)
+		return x.explainMissing(a.spec.Queue, err)
 	}
-	a.queue = s.queues[found.Path]
-	if err := s.checkEntry(a.queue, user, user.Name, nil); err != nil {
+	a.queue = x.queues[found.Path]
+	if err := x.checkEntry(a.queue, user, user.Name, nil); err != nil {
 		return err
 	}
-	if a.priority, err = s.priorityIn(a.queue, user, a.spec.Priority); err != nil {
+	a.priority, err = x.priorityIn(a.queue, user, a.spec.Priority)
+	if err != nil {
 		return err
 	}
 	for _, label := range []string{a.labelFor(""), a.labelFor(a.spec.MasterLabel)} {
-		if err := s.checkLabel(a, a.queue, label); err != nil {
+		if err := x.checkLabel(a, a.queue, label); err != nil {
 			return err
 		}
 	}
-	if err := s.checkSize(a, a.queue, a.spec.Master); err != nil {
+	if err := x.checkSize(a, a.queue, a.spec.Master); err != nil {
 		return fmt.Errorf("the ApplicationMaster: %w", err)
 	}
 	for _, size := range a.spec.Expected {
-		if err := s.checkSize(a, a.queue, size); err != nil {
+		if err := x.checkSize(a, a.queue, size); err != nil {
+			return err
+		}
+	}
+	for _, gang := range a.spec.ExpectedGangs {
+		if err := cmp.Or(gang.check(), x.checkSize(a, a.queue, gang.Size)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// checkAsk vets a request, which replaces known if that is not nil.
+func (x admission) checkAsk(a *App, known *ask, request *Ask, label string) error {
+	switch err := request.check(); {
+	case a.removed:
+		return fmt.Errorf("%s has ended", a.spec.ID)
+	case err != nil || known != nil && known.shape.partition.label == label:
+		return err
+	case len(a.asks) >= maxAsks:
+		return fmt.Errorf("an application may have at most %d different asks waiting: give equal asks one request ID and a count", maxAsks)
+	}
+	if err := x.checkLabel(a, a.queue, label); err != nil {
+		return err
+	}
+	return x.checkSize(a, a.queue, request.Size)
+}
+
 // explainMissing improves on "unknown queue" for one that is still listed as draining.
-func (s *Scheduler) explainMissing(name string, err error) error {
-	if q := cmp.Or(s.queues[name], s.queues["root."+name]); q != nil && q.removed {
+func (x admission) explainMissing(name string, err error) error {
+	if q := cmp.Or(x.queues[name], x.queues["root."+name]); q != nil && q.removed {
 		return fmt.Errorf("queue %s has been removed: it is draining, and takes no new applications", q.Path)
 	}
 	return err
@@ -115,24 +150,24 @@ func (s *Scheduler) explainMissing(name string, err error) error {
 
 // checkEntry reports why by may not put one more of owner's applications in q.
 // For a move, from is the queue that it leaves.
-func (s *Scheduler) checkEntry(q *queue, by User, owner string, from *queue) error {
+func (x admission) checkEntry(q *queue, by User, owner string, from *queue) error {
 	switch {
 	case !q.IsLeaf():
 		return fmt.Errorf("%s is a parent queue: name a queue beneath it, such as %s", q.Path, q.Children[0].Path)
 	case !by.Admin && !q.Submit.Allows(by.Name, by.Groups) && !q.Administer.Allows(by.Name, by.Groups):
-		return fmt.Errorf("%w: user %s may not submit to queue %s (see %s)", ErrDenied, by.Name, q.Path, s.cfg.Key(q.Path, queues.SetSubmit))
+		return fmt.Errorf("%w: user %s may not submit to queue %s (see %s)", ErrDenied, by.Name, q.Path, x.cfg.Key(q.Path, queues.SetSubmit))
 	case q.Stopped:
-		return fmt.Errorf("queue %s is stopped, and takes no new applications (see %s)", q.Path, s.cfg.Key(q.Path, queues.SetState))
+		return fmt.Errorf("queue %s is stopped, and takes no new applications (see %s)", q.Path, x.cfg.Key(q.Path, queues.SetState))
 	}
 	for level := q; level != nil && !level.contains(from); level = level.parent {
 		if level.apps >= level.MaxApplications {
 			return fmt.Errorf("queue %s already has its maximum of %d applications (see %s)",
-				level.Path, level.MaxApplications, s.cfg.Key(level.Path, queues.SetMaxApplications))
+				level.Path, level.MaxApplications, x.cfg.Key(level.Path, queues.SetMaxApplications))
 		}
 	}
 	if limit := q.maxAppsPerUser(); q.appsByUser[owner] >= limit {
 		return fmt.Errorf("user %s already has the maximum of %d applications in queue %s (see %s)",
-			owner, limit, q.Path, s.cfg.Key(q.Path, queues.SetMaxApplications))
+			owner, limit, q.Path, x.cfg.Key(q.Path, queues.SetMaxApplications))
 	}
 	return nil
 }
@@ -152,29 +187,29 @@ func (q *queue) maxAppsPerUser() int {
 }
 
 // priorityIn returns the priority that a user gets in q on asking for one, or for none.
-func (s *Scheduler) priorityIn(q *queue, user User, asked *int32) (int32, error) {
+func (x admission) priorityIn(q *queue, user User, asked *int32) (int32, error) {
 	standard, most := &q.DefaultAppPriority, q.DefaultAppPriority
 	for _, acl := range q.PriorityACLs {
 		if acl.Allows(user.Name, user.Groups) {
 			standard, most = cmp.Or(acl.Default, standard), max(most, acl.Max)
 		}
 	}
-	priority := min(*cmp.Or(asked, standard), s.cfg.MaxAppPriority)
+	priority := min(*cmp.Or(asked, standard), x.cfg.MaxAppPriority)
 	if asked != nil && priority > most && len(q.PriorityACLs) > 0 && !user.Admin {
 		return 0, fmt.Errorf("%w: user %s may use priorities up to %d in queue %s (see %s)",
-			ErrDenied, user.Name, most, q.Path, s.cfg.Key(q.Path, queues.SetPriorityACLs))
+			ErrDenied, user.Name, most, q.Path, x.cfg.Key(q.Path, queues.SetPriorityACLs))
 	}
 	return priority, nil
 }
 
-func (s *Scheduler) checkLabel(a *App, q *queue, label string) error {
+func (x admission) checkLabel(a *App, q *queue, label string) error {
 	// After a restart, the nodes that have the label may not be back yet.
 	const maxPartitions = 1000
-	if s.labels[label] == nil && (!a.spec.Recovered || len(s.partitions) >= maxPartitions) {
+	if x.labels[label] == nil && (!a.spec.Recovered || len(x.partitions) >= maxPartitions) {
 		return fmt.Errorf("unknown node label %q: no node has it, and no queue names it", label)
 	}
 	if !q.MayUse(label) {
-		return fmt.Errorf("queue %s may not use nodes labelled %q (see %s)", q.Path, label, s.cfg.Key(q.Path, queues.SetLabels))
+		return fmt.Errorf("queue %s may not use nodes labelled %q (see %s)", q.Path, label, x.cfg.Key(q.Path, queues.SetLabels))
 	}
 	return nil
 }
@@ -182,10 +217,10 @@ func (s *Scheduler) checkLabel(a *App, q *queue, label string) error {
 // usualMaximum is the maximum allocation of a cluster that configures none and has no larger node.
 func usualMaximum() resource.Vector { return resource.Of(8192, 4) }
 
-func (s *Scheduler) checkSize(a *App, q *queue, size resource.Vector) error {
+func (x admission) checkSize(a *App, q *queue, size resource.Vector) error {
 	most := q.maxSize
-	if !s.largest.IsZero() && !a.spec.Recovered {
-		for i, implied := range s.largest.Max(usualMaximum()) {
+	if !x.largest.IsZero() && !a.spec.Recovered {
+		for i, implied := range x.largest.Max(usualMaximum()) {
 			if most[i] == unlimited && i <= resource.VCores {
 				most[i] = implied
 			}
@@ -193,45 +228,22 @@ func (s *Scheduler) checkSize(a *App, q *queue, size resource.Vector) error {
 	}
 	for i, amount := range size {
 		if amount < 0 || amount > math.MaxInt32 {
-			return fmt.Errorf("%d is not a possible amount of %s", amount, s.catalog.Names()[i])
+			return fmt.Errorf("%d is not a possible amount of %s", amount, x.catalog.Names()[i])
 		}
 		if amount <= most[i] {
 			continue
 		}
-		source := s.cfg.Key(q.Path, queues.SetMaximumAllocation)
-		if q.maxSize[i] == s.root.maxSize[i] {
-			source = s.cfg.Key("", queues.SetMaximumAllocation)
+		source := x.cfg.Key(q.Path, queues.SetMaximumAllocation)
+		if q.maxSize[i] == x.root.maxSize[i] {
+			source = x.cfg.Key("", queues.SetMaximumAllocation)
 		}
 		if q.maxSize[i] == unlimited {
-			source += "; the largest node has " + s.quantity(i, s.largest[i])
+			source += "; the largest node has " + x.catalog.Quantity(i, x.largest[i])
 		}
 		return fmt.Errorf("a container of %s is above the maximum allocation of %s in queue %s (see %s)",
-			s.quantity(i, amount), s.quantity(i, most[i]), q.Path, source)
+			x.catalog.Quantity(i, amount), x.catalog.Quantity(i, most[i]), q.Path, source)
 	}
 	return nil
-}
-
-// quantity writes an amount of one resource.
-func (s *Scheduler) quantity(kind int, amount int64) string {
-	switch {
-	case kind == resource.Memory:
-		return (resource.Size(amount) * resource.MiB).String()
-	case kind == resource.VCores && amount == 1:
-		return "1 vcore"
-	}
-	return fmt.Sprintf("%d %s", amount, s.catalog.Names()[kind])
-}
-
-// leastMemoryMiB bounds how many containers a node can be given.
-const leastMemoryMiB = 32
-
-// rounded returns the size that is granted for an ask.
-func (s *Scheduler) rounded(q *queue, asked resource.Vector) (size resource.Vector) {
-	for i, step := range s.minimum {
-		size[i] = max(asked[i], min(toMultiple(max(asked[i], step), step), q.maxSize[i]))
-	}
-	size[resource.Memory] = max(size[resource.Memory], min(leastMemoryMiB, q.maxSize[resource.Memory]), 1)
-	return size
 }
 
 // MaximumAllocation returns the largest container that an application, or with nil
@@ -243,11 +255,11 @@ func (s *Scheduler) MaximumAllocation(a *App) resource.Vector {
 	return s.maximumAllocation(a.queue)
 }
 
-func (s *Scheduler) maximumAllocation(q *queue) resource.Vector {
+func (c *core) maximumAllocation(q *queue) resource.Vector {
 	most := q.maxSize
 	for i := range most {
-		if !s.largest.IsZero() {
-			most[i] = min(most[i], s.largest[i])
+		if !c.largest.IsZero() {
+			most[i] = min(most[i], c.largest[i])
 		} else if most[i] == unlimited {
 			most[i] = usualMaximum()[i]
 		}
@@ -273,51 +285,53 @@ func (s *Scheduler) Move(now time.Time, a *App, by User, queue string, priority 
 	s.begin(now)
 	from, to, turn := a.queue, a.queue, a.priority
 	if queue != "" {
-		if to, err = s.destination(a, by, queue); err != nil {
+		to, err = s.admission.destination(a, by, queue)
+		if err != nil {
 			return err
 		}
 	}
 	if priority != nil || to != from {
-		if turn, err = s.priorityIn(to, by, cmp.Or(priority, &a.priority)); err != nil {
+		turn, err = s.admission.priorityIn(to, by, cmp.Or(priority, &a.priority))
+		if err != nil {
 			return err
 		}
 	}
-	s.detach(a)
+	a.detach()
 	a.priority = turn
-	s.attach(a, to)
+	a.attach(to)
 	s.dropIfDrained(from)
-	s.readmitAll()
-	s.reviewClaims()
+	s.activator.retryAll()
+	s.preemptor.reviewSoon()
 	return nil
 }
 
 // destination returns the named queue if the application may move there.
-func (s *Scheduler) destination(a *App, by User, name string) (*queue, error) {
-	found, err := s.cfg.Find(name)
+func (x admission) destination(a *App, by User, name string) (*queue, error) {
+	found, err := x.cfg.Find(name)
 	if err != nil {
-		return nil, s.explainMissing(name, err)
+		return nil, x.explainMissing(name, err)
 	}
-	to := s.queues[found.Path]
+	to := x.queues[found.Path]
 	if to == a.queue {
 		return to, nil
 	}
-	if err := s.checkEntry(to, by, a.spec.User.Name, a.queue); err != nil {
+	if err := x.checkEntry(to, by, a.spec.User.Name, a.queue); err != nil {
 		return nil, err
 	}
-	s.resize()
+	x.resize()
 	for _, d := range a.demands {
-		if err := s.checkLabel(a, to, d.partition.label); err != nil {
+		if err := x.checkLabel(a, to, d.partition.label); err != nil {
 			return nil, err
 		}
 		for h := to.shares[d.partition.id]; !h.queue.contains(a.queue); h = h.parent {
-			if held := s.counted(d.allocated); overruns(&h.used, &held, &h.limit) {
+			if held := x.counted(d.allocated); overruns(&h.used, &held, &h.limit) {
 				return nil, fmt.Errorf("%s holds %s, which would take queue %s over its maximum of %s",
-					a.spec.ID, s.catalog.Format(d.allocated), h.queue.Path, s.catalog.Format(h.maximum))
+					a.spec.ID, x.catalog.Format(d.allocated), h.queue.Path, x.catalog.Format(h.maximum))
 			}
 		}
 	}
 	for _, k := range a.sortedAsks() {
-		if err := s.checkSize(a, to, k.key.size); err != nil {
+		if err := x.checkSize(a, to, k.key.size); err != nil {
 			return nil, err
 		}
 	}

@@ -3,7 +3,6 @@ package scheduler
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -19,36 +18,30 @@ type App struct {
 	blacklist    map[string]bool
 	reservations int
 	priority     int32
+	position     int32 // in activator.active
 	// active is set once the limits on applications and AMs have let it start.
 	active, removed bool
-	doomed          bool // its AM is a victim of preemption
-	serial          int64
+	// protected is set once another application has lost its AM, or a queue its guarantee,
+	// to this one. See protectedFrom.
+	protected bool
+	serial    int64
 
 	spec       AppSpec
-	master     resource.Vector   // the AM's size, rounded
-	expected   []resource.Vector // sizes that it will ask for
-	home       *demand           // in the AM's partition
+	master     resource.Vector // the AM's size, rounded
+	running    *Allocation     // the AM's container
+	needs      []need          // what it has announced or asked for, which AMs leave room for
+	suspension *suspension
+	seniors    seniors
+	gangs      map[int64]*gang
+	history    *userHistory // its user's
+	home       *demand      // in the AM's partition
 	lifetime   time.Duration
 	admittedAt time.Time
-	listed     entry[*App] // in Scheduler.apps
+	listed     entry[*App] // in core.apps
 	queued     entry[*App] // in share.pendingApps
 
 	// Owner is for the caller's use.
 	Owner any
-}
-
-// demand is one application's use of and asks for one partition.
-type demand struct {
-	entry[*demand]
-	app        *App
-	partition  *partition
-	member     *member // nil while the application is between queues
-	asks       lineup[*ask]
-	unmet      int  // containers
-	counted    bool // in member.asking
-	contending bool // in share.contenders
-
-	allocated, reserved, masters, pending resource.Vector
 }
 
 // ID returns the ID that the application was admitted with.
@@ -100,14 +93,17 @@ func (s *Scheduler) RemoveApp(now time.Time, a *App) {
 	for len(a.allocations) > 0 {
 		s.Release(now, a.allocations[0])
 	}
-	s.detach(a)
+	a.detach()
+	for _, d := range a.demands {
+		a.history.jobEnded(s.clock, d.work.done)
+	}
 	s.apps.remove(&a.listed)
 	a.removed = true
 	s.dropIfDrained(a.queue)
 	if a.active {
-		s.readmitAll()
+		s.activator.retryAll()
 	}
-	s.readmit(a.queue.shares[a.home.partition.id])
+	s.activator.retry(a.queue.shares[a.home.partition.id])
 }
 
 // labelFor returns the label of an ask that names the given one, or none.
@@ -115,8 +111,17 @@ func (a *App) labelFor(label string) string {
 	return cmp.Or(label, a.spec.Label, a.queue.DefaultLabel)
 }
 
-// demand returns the application's demand on a partition, making it if need be.
-func (s *Scheduler) demand(a *App, p *partition) *demand {
+// protectedFrom reports whether a leaf may not take the application's queue below its guarantee at its cost.
+// Only a larger guarantee can undo what it has won, so that no two can take turns for ever.
+func (a *App) protectedFrom(leaf *share) bool {
+	return a.protected && leaf.entitled[resource.Memory] <= a.queue.shares[leaf.partition.id].entitled[resource.Memory]
+}
+
+// hasTasks reports whether it holds any container but its AM's.
+func (a *App) hasTasks() bool { return len(a.allocations) > toInt(a.running != nil) }
+
+// demandIn returns the application's demand on a partition, making it if need be.
+func (a *App) demandIn(p *partition) *demand {
 	for _, d := range a.demands {
 		if d.partition == p {
 			return d
@@ -135,85 +140,33 @@ func (a *App) addDemand(p *partition) *demand {
 }
 
 // attach enters an application, with all that it holds and asks for, in a queue's ledgers.
-func (s *Scheduler) attach(a *App, q *queue) {
+func (a *App) attach(q *queue) {
 	a.queue = q
 	for _, d := range a.demands {
 		d.join(q.shares[d.partition.id])
-		s.chargeDemand(d, 1)
+		d.chargeAll(1)
 	}
-	s.countApp(a, 1)
+	a.home.partition.activator.count(a, 1)
+	a.keepRoom(1)
 	for _, d := range a.demands {
-		s.refreshDemand(d)
+		d.refresh()
 	}
 }
 
 // detach undoes attach.
-func (s *Scheduler) detach(a *App) {
-	for _, k := range a.asks {
-		s.unpark(k)
-	}
-	s.countApp(a, -1)
+func (a *App) detach() {
+	a.keepRoom(-1)
+	a.home.partition.activator.count(a, -1)
 	for _, d := range a.demands {
-		s.chargeDemand(d, -1)
-		d.member.demands.remove(&d.entry)
-		d.member.publish()
-		if d.counted {
-			d.counted = false
-			s.countAsker(d.member, -1)
-		}
-		d.withdraw()
+		d.chargeAll(-1)
+		d.partition.gangs.stale = true
+	}
+	for _, k := range a.asks {
+		k.unpark()
+	}
+	for _, d := range a.demands {
 		d.leave()
 	}
-}
-
-func (s *Scheduler) chargeDemand(d *demand, sign int64) {
-	used := d.allocated.Add(d.reserved)
-	s.chargeUse(d, &used, sign)
-	if !d.masters.IsZero() {
-		s.chargeMasters(d.member.share, &d.masters, sign)
-	}
-}
-
-// refreshDemand brings the levels above up to date with a demand's asks.
-func (s *Scheduler) refreshDemand(d *demand) {
-	asking := d.app.active && d.unmet > 0
-	if asking && !d.counted {
-		d.counted = true
-		s.countAsker(d.member, 1)
-	}
-	if asking {
-		d.contend()
-	}
-	d.publish()
-	if !asking && d.counted {
-		d.counted = false
-		s.countAsker(d.member, -1)
-	}
-	d.member.share.unblock()
-}
-
-func (d *demand) publish() {
-	var waiting mask
-	if d.counted {
-		waiting = d.asks.shapes()
-	}
-	d.member.demands.set(&d.entry, d.turn(), waiting)
-	d.member.publish()
-}
-
-// turn ranks the application among those of its queue.
-func (d *demand) turn() rank {
-	a := d.app
-	if !a.queue.Fair {
-		return rank{-int64(a.priority), a.serial}
-	}
-	// The dominant share is expressed as memory, so that ranks stay comparable as nodes join.
-	used, whole := d.allocated.Add(d.reserved), &d.partition.counted
-	held := max(whole.dominant(&used)*whole[resource.Memory], float64(used[resource.Memory]))
-	if a.queue.SizeBasedWeight {
-		held /= max(math.Log2(float64(1+used[resource.Memory]+d.pending[resource.Memory])), 1)
-	}
-	return rank{int64(math.Round(held * 1024)), a.serial}
 }
 
 // sortedAsks returns the asks in the order in which they are served.
@@ -222,3 +175,5 @@ func (a *App) sortedAsks() []*ask {
 }
 
 func compareRanks(a, b rank) int { return slices.Compare(a[:], b[:]) }
+
+func bySubmission(a, b *App) int { return cmp.Compare(a.serial, b.serial) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"heddle/internal/resource"
@@ -23,13 +24,22 @@ type Ask struct {
 	// Strict accepts no other places.
 	Strict bool
 	Label  string
+	// Gang has all of the containers granted at once, or none.
+	Gang bool
+	// TimeLimit is the caller's promise to stop each container by then. 0 is none.
+	TimeLimit time.Duration
+	// Features are what a node must have.
+	Features []string
 }
 
 // Limits on what one application may ask for.
 const (
-	maxAsks   = 50_000
-	maxCount  = 10_000_000
-	maxPlaces = 50_000
+	maxAsks      = 50_000
+	maxCount     = 10_000_000
+	maxGang      = 100_000
+	maxPlaces    = 50_000
+	maxFeatures  = 16
+	MaxTimeLimit = 10 * 365 * 24 * time.Hour
 )
 
 type askKey struct {
@@ -39,28 +49,29 @@ type askKey struct {
 	master    bool
 }
 
-// ask is an Ask with a count above zero. It is in its demand's lineup while it
+// ask is an Ask with a count above zero. It is in its demand's set while it
 // has containers that are not reserved, unless it is parked.
 type ask struct {
 	entry[*ask]
-	app    *App
-	demand *demand
-	shape  *shape
-	count  int
-	holds  []*reservation // never more than count
-	claims int            // the holds that are claimed
+	app          *App
+	demand       *demand
+	shape        *shape
+	count        int
+	reservations []*reservation // never more than count
+	preempting   int            // of those, how many preemption is making room for
 	// parkedIn lists the sets through which an event will wake it.
-	parkedIn []berth
-	choosy   bool // those are the sets of places
+	parkedIn    []setPosition
+	awaitsPlace bool // those are the sets of hosts and racks
+	gang        bool
 
-	hosts, racks wishes
-	strict       bool
-	key          askKey
-	size         resource.Vector // rounded
-	serial       int64
-	since        time.Time
-	delay        entry[*ask] // in Scheduler.delayed
-	delayEnd     time.Time
+	constraints
+	timeLimit time.Duration
+	key       askKey
+	size      resource.Vector // rounded
+	serial    int64
+	since     instant
+	servedAt  instant     // when it was made, or last got a container
+	delay     entry[*ask] // in placer.delayed, ranked by when its locality delay ends
 }
 
 // AskMaster asks for the container of an attempt's AM.
@@ -70,72 +81,91 @@ func (s *Scheduler) AskMaster(now time.Time, a *App) {
 		return
 	}
 	s.begin(now)
-	s.setCount(s.newAsk(a, key, a.master, a.home.partition), 1)
+	k := a.newAsk(key, a.master, a.home.partition)
+	k.features = a.spec.MasterFeatures
+	k.setCount(1)
 }
 
 // Ask sets how many containers of one kind an application wants. A refused ask changes nothing.
 func (s *Scheduler) Ask(now time.Time, a *App, request Ask) error {
 	s.begin(now)
-	key := askKey{size: request.Size, requestID: request.RequestID, priority: request.Priority}
+	key := request.key()
 	k := a.asks[key]
 	if request.Count == 0 {
 		if k != nil {
-			s.setCount(k, 0)
+			k.setCount(0)
 		}
 		return nil
 	}
 	label := a.labelFor(request.Label)
-	if err := s.checkAsk(a, k, &request, label); err != nil {
+	if err := s.admission.checkAsk(a, k, &request, label); err != nil {
 		return err
 	}
-	if k != nil && (k.shape.partition.label != label || k.strict != request.Strict) {
-		s.setCount(k, 0)
+	if k != nil && !k.canBecome(&request, label) {
+		k.setCount(0)
 		k = nil
 	}
-	if k == nil {
-		k = s.newAsk(a, key, s.rounded(a.queue, request.Size), s.partition(label))
+	fresh := k == nil
+	if fresh {
+		k = a.newAsk(key, s.rounded(a.queue, request.Size), s.partition(label))
+		k.strict, k.gang, k.features = request.Strict, request.Gang, slices.Clone(request.Features)
 	}
-	s.unpark(k)
-	k.strict = request.Strict
+	k.unpark()
+	k.timeLimit, k.demand.work.timeLimit = request.TimeLimit, request.TimeLimit
 	k.hosts.replace(s.hosts, request.Hosts)
 	k.racks.replace(s.racks, request.Racks)
-	s.setCount(k, request.Count)
-	if k.strict && len(k.holds) > 0 {
-		s.reviewHolds(k)
-		for n := range k.wishedNodes {
-			s.reopen(n)
+	k.setCount(request.Count)
+	if fresh && !a.master.IsZero() {
+		a.expect(k.need().anywhere())
+	}
+	if k.strict && len(k.reservations) > 0 {
+		k.reviewReservations()
+		for n := range k.preferredNodes {
+			n.reopen()
 		}
 	}
 	return nil
 }
 
-// checkAsk vets a request, which replaces known if that is not nil.
-func (s *Scheduler) checkAsk(a *App, known *ask, request *Ask, label string) error {
+func (r *Ask) key() askKey { return askKey{size: r.Size, requestID: r.RequestID, priority: r.Priority} }
+
+// canBecome reports whether a request may change the ask in place, so that it keeps its reservations.
+func (k *ask) canBecome(r *Ask, label string) bool {
+	return k.shape.partition.label == label && k.strict == r.Strict && k.gang == r.Gang &&
+		(!k.gang || k.count == r.Count) && slices.Equal(k.features, r.Features)
+}
+
+// check vets what can be judged from the request alone.
+func (r *Ask) check() error {
 	switch {
-	case a.removed:
-		return fmt.Errorf("%s has ended", a.spec.ID)
-	case request.Count < 0 || request.Count > maxCount:
-		return fmt.Errorf("an ask's count must be from 0 to %d, not %d", maxCount, request.Count)
-	case len(request.Hosts)+len(request.Racks) > maxPlaces:
+	case r.Count < 0 || r.Count > maxCount:
+		return fmt.Errorf("an ask's count must be from 0 to %d, not %d", maxCount, r.Count)
+	case len(r.Hosts)+len(r.Racks) > maxPlaces:
 		return fmt.Errorf("an ask may name at most %d hosts and racks", maxPlaces)
-	case request.Strict && len(request.Hosts)+len(request.Racks) == 0:
+	case r.Strict && len(r.Hosts)+len(r.Racks) == 0:
 		return errors.New("a strict ask must name a host or a rack")
-	case known != nil && known.shape.partition.label == label:
+	case r.TimeLimit < 0 || r.TimeLimit > MaxTimeLimit:
+		return errors.New("an ask's time limit must be from 0, for none, to ten years")
+	case len(r.Features) > maxFeatures:
+		return fmt.Errorf("an ask may require at most %d node features", maxFeatures)
+	case !r.Gang:
 		return nil
-	case len(a.asks) >= maxAsks:
-		return fmt.Errorf("an application may have at most %d different asks waiting: give equal asks one request ID and a count", maxAsks)
+	case r.Count > maxGang:
+		return fmt.Errorf("a gang may have at most %d containers, not %d", maxGang, r.Count)
 	}
-	if err := s.checkLabel(a, a.queue, label); err != nil {
-		return err
+	for _, count := range r.Racks {
+		if r.Strict && int(count) < r.Count {
+			return errors.New("a strict gang cannot be divided among racks by count: give each rack the gang's whole count, or name hosts")
+		}
 	}
-	return s.checkSize(a, a.queue, request.Size)
+	return nil
 }
 
 // WithdrawAsks withdraws all of an application's asks, its AM's too, and clears its blacklist.
 func (s *Scheduler) WithdrawAsks(now time.Time, a *App) {
 	s.begin(now)
 	for _, k := range a.sortedAsks() {
-		s.setCount(k, 0)
+		k.setCount(0)
 	}
 	a.blacklist = nil
 }
@@ -157,54 +187,62 @@ func (s *Scheduler) Blacklist(now time.Time, a *App, add, remove []string) {
 	for _, name := range remove {
 		if place := s.hosts[name]; place != nil && a.blacklist[name] {
 			for _, n := range place.nodes {
-				s.reopen(n)
+				n.reopen()
 			}
 		}
 		delete(a.blacklist, name)
 	}
 	for _, k := range a.sortedAsks() {
-		s.reviewHolds(k)
-		s.unpark(k)
-		s.refreshAsk(k)
+		k.blacklist = a.blacklist
+		k.reviewReservations()
+		k.unpark()
+		k.refresh()
 	}
 }
 
-func (s *Scheduler) newAsk(a *App, key askKey, size resource.Vector, p *partition) *ask {
-	k := s.spareAsks.take()
-	*k = ask{app: a, key: key, size: size, demand: s.demand(a, p), serial: s.nextSerial(), since: s.now, holds: k.holds, parkedIn: k.parkedIn}
-	k.entry, k.delay = newEntry(k, k.serial), newEntry(k, k.serial)
+func (a *App) newAsk(key askKey, size resource.Vector, p *partition) *ask {
+	k := p.spareAsks.take()
+	*k = ask{
+		app: a, key: key, size: size, demand: a.demandIn(p), serial: p.nextSerial(), since: p.clock, servedAt: p.clock,
+		reservations: k.reservations, parkedIn: k.parkedIn,
+	}
+	k.entry, k.delay, k.blacklist = newEntry(k, k.serial), newEntry(k, k.serial), a.blacklist
 	a.asks[key] = k
-	s.takeShape(k)
+	k.takeShape()
 	return k
 }
 
 // setCount changes how many containers an ask wants. At zero the ask is gone.
-func (s *Scheduler) setCount(k *ask, count int) {
-	for len(k.holds) > count {
-		s.cancel(k.leastPromising())
+func (k *ask) setCount(count int) {
+	for len(k.reservations) > count {
+		k.leastPromising().cancel()
 	}
 	add(&k.demand.pending, &k.size, int64(count-k.count))
 	k.demand.unmet += count - k.count
 	k.count = count
-	s.refreshAsk(k)
-	if count == 0 {
-		s.unpark(k)
-		k.hosts.replace(nil, nil)
-		k.racks.replace(nil, nil)
-		s.dropShape(k)
-		delete(k.app.asks, k.key)
-		s.spareAsks.give(k)
+	k.refresh()
+	if count > 0 {
+		return
 	}
+	p := k.shape.partition
+	p.gangs.dismiss(k)
+	p.gate.forget(k)
+	k.unpark()
+	k.hosts.replace(nil, nil)
+	k.racks.replace(nil, nil)
+	k.dropShape()
+	delete(k.app.asks, k.key)
+	p.spareAsks.give(k)
 }
 
 // reshape follows a change in which resources count.
-func (s *Scheduler) reshape(k *ask) {
-	for len(k.holds) > 0 {
-		s.cancel(k.holds[0])
-	}
-	s.dropShape(k)
-	s.takeShape(k)
-	s.refreshAsk(k)
+func (k *ask) reshape() {
+	k.shape.partition.gangs.dismiss(k)
+	k.cancelReservations()
+	k.unpark()
+	k.dropShape()
+	k.takeShape()
+	k.refresh()
 }
 
 func (k *ask) turn() rank {
@@ -214,11 +252,60 @@ func (k *ask) turn() rank {
 	return rank{int64(k.key.priority), k.key.requestID, k.serial}
 }
 
-func (s *Scheduler) refreshAsk(k *ask) {
+// isWaiting reports whether the ask waits for its turn.
+func (k *ask) isWaiting() bool {
+	return k.count > len(k.reservations) && len(k.parkedIn) == 0 && k.shape.partition.gangs.collecting != k
+}
+
+func (k *ask) refresh() {
 	var waiting mask
-	if k.count > len(k.holds) && len(k.parkedIn) == 0 {
+	switch {
+	case !k.isWaiting():
+	case k.gang:
+		waiting = sharedBit
+	default:
 		waiting = k.shape.bit
 	}
 	k.demand.asks.set(&k.entry, k.turn(), waiting)
-	s.refreshDemand(k.demand)
+	k.demand.refresh()
+}
+
+// atOnce returns how many of its containers must start together.
+func (k *ask) atOnce() int {
+	if k.gang {
+		return k.count
+	}
+	return 1
+}
+
+// step returns what its next grant takes: one container, or the whole gang.
+func (k *ask) step() *resource.Vector {
+	if k.gang {
+		return new(k.shape.need.Times(int64(k.count)))
+	}
+	return &k.shape.need
+}
+
+// overLimit reports whether its user's limit or a queue's maximum stops the ask.
+func (k *ask) overLimit() bool {
+	full, _ := k.demand.leaf().binding(k.step())
+	return full != nil || k.overUserLimit()
+}
+
+// awaitLimit takes what a limit stops out of the running. That is later asks too,
+// or small ones would take the room for ever, unless no end of a task could help this one.
+func (k *ask) awaitLimit() {
+	u := k.demand.user
+	full, hopeless := u.share.binding(k.step())
+	switch over := k.overUserLimit(); {
+	case over && u.tasks == 0:
+		k.park(&u.share.overUserLimit)
+	case over:
+		u.block(k)
+	case hopeless:
+		k.park(&full.parked)
+	default:
+		full.blockedBy = k
+		full.publish()
+	}
 }

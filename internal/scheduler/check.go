@@ -11,7 +11,7 @@ import (
 // Check works out every ledger afresh from the containers and asks, and reports
 // where the running totals disagree or a rule is broken. It is slow.
 func (s *Scheduler) Check() error {
-	c := &audit{Scheduler: s, sums: map[*resource.Vector]resource.Vector{}}
+	c := &audit{core: s.core, sums: map[*resource.Vector]resource.Vector{}}
 	for a := range s.apps.all {
 		c.app(a)
 	}
@@ -26,7 +26,7 @@ func (s *Scheduler) Check() error {
 }
 
 type audit struct {
-	*Scheduler
+	*core
 	sums     map[*resource.Vector]resource.Vector // by ledger
 	problems []error
 }
@@ -50,7 +50,7 @@ func (c *audit) agrees(ledger *resource.Vector, what string) {
 }
 
 func (c *audit) app(a *App) {
-	id, holds := a.spec.ID, 0
+	id, reservations := a.spec.ID, 0
 	for _, held := range a.allocations {
 		c.expect(slices.Contains(held.Node.allocations, held), id, "a container is missing from its node")
 		c.count(held.Size, &held.demand.allocated, &held.Node.allocated)
@@ -59,17 +59,18 @@ func (c *audit) app(a *App) {
 		}
 	}
 	for _, k := range a.asks {
-		holds += len(k.holds)
-		c.expect(k.count > 0 && len(k.holds) <= k.count, id, "more reservations than unmet asks")
-		c.expect((k.own != 0) == (k.count > len(k.holds) && len(k.parkedIn) == 0), id, "an ask is neither waiting, reserved nor parked")
+		reservations += len(k.reservations)
+		c.expect(k.count > 0 && len(k.reservations) <= k.count, id, "more reservations than unmet asks")
+		c.expect((k.own != 0) == k.isWaiting(), id, "an ask is neither waiting, reserved nor parked")
 		c.count(k.size.Times(int64(k.count)), &k.demand.pending)
-		c.count(k.size.Times(int64(len(k.holds))), &k.demand.reserved)
-		for _, r := range k.holds {
-			c.expect(slices.Contains(r.node.holds, r) && k.reaches(r.node) && (k.key.master || k.accepts(r.node)), id, "a reservation is on a node that it cannot use")
-			c.expect(r.claimed || r.node.couldHold(&k.shape.need), id, "a reservation is on a node that it cannot get")
+		c.count(k.size.Times(int64(len(k.reservations))), &k.demand.reserved)
+		for _, r := range k.reservations {
+			c.expect(slices.Contains(r.node.reservations, r) && k.allowed(r.node) && (k.key.master || k.accepts(r.node)), id, "a reservation is on a node that it cannot use")
+			c.expect(!k.gang || k == k.shape.partition.gangs.collecting, id, "two gangs collect room")
+			c.expect(r.preempting || r.node.fitsBesideMasters(&k.shape.need), id, "a reservation is on a node that it cannot get")
 		}
 	}
-	c.expect(holds == a.reservations, id, "its reservations are miscounted")
+	c.expect(reservations == a.reservations, id, "its reservations are miscounted")
 	for _, d := range a.demands {
 		c.demand(d)
 	}
@@ -79,18 +80,19 @@ func (c *audit) demand(d *demand) {
 	for _, ledger := range []*resource.Vector{&d.allocated, &d.reserved, &d.masters, &d.pending} {
 		c.agrees(ledger, d.app.spec.ID)
 	}
-	m, used := d.member, d.allocated.Add(d.reserved)
-	c.expect(d.counted == (d.app.active && d.unmet > 0), d.app.spec.ID, "it is wrongly counted as asking")
-	c.count(used, &m.used)
-	if m.asking > 0 {
-		c.count(used, &m.share.askersUsed)
+	u, used := d.user, d.allocated.Add(d.reserved)
+	c.expect(d.asking == (d.app.active && d.unmet > 0), d.app.spec.ID, "it is wrongly counted as asking")
+	c.count(used, &u.used)
+	c.count(d.allocated, &u.allocated, &u.share.allocated)
+	if u.asking > 0 {
+		c.count(used, &u.share.askersUsed)
 	}
 	var master resource.Vector
 	if d.isActiveHome() {
 		master = d.app.master
 	}
-	c.count(master, &m.amUsed)
-	for h := m.share; h != nil; h = h.parent {
+	c.count(master, &u.amUsed)
+	for h := u.share; h != nil; h = h.parent {
 		c.count(used, &h.used)
 		c.count(d.masters, &h.masters)
 		c.count(master, &h.amUsed)
@@ -107,24 +109,25 @@ func (c *audit) node(n *Node) {
 	} else {
 		c.count(n.allocated, &n.partition.total)
 	}
-	for _, r := range n.holds {
-		c.expect(len(n.holds) == 1 || r.claimed && r.ask.app == n.holds[0].ask.app, n.id, "it has two reservations")
+	for _, r := range n.reservations {
+		c.expect(len(n.reservations) == 1 || (r.preempting || r.ask.gang) && r.ask.app == n.reservations[0].ask.app, n.id, "it has two reservations")
 	}
 	for _, v := range n.victims {
-		c.expect(n.freed || v.evicted || n.isClaimed(), n.id, "a container is to be preempted for nobody")
+		c.expect(n.freed || v.evicted || n.isPreempting(), n.id, "a container is to be preempted for nobody")
 	}
 }
 
 func (c *audit) share(h *share) {
 	var waiting mask
-	for _, ledger := range []*resource.Vector{&h.used, &h.masters, &h.amUsed, &h.askersUsed} {
+	for _, ledger := range []*resource.Vector{&h.used, &h.masters, &h.amUsed, &h.askersUsed, &h.allocated} {
 		c.agrees(ledger, h.queue.Path)
 	}
-	for name, m := range h.users {
-		c.agrees(&m.used, name)
-		c.agrees(&m.amUsed, name)
-		if !m.blocked {
-			waiting |= m.demands.shapes()
+	for name, u := range h.users {
+		c.agrees(&u.used, name)
+		c.agrees(&u.amUsed, name)
+		c.agrees(&u.allocated, name)
+		if !u.blocked {
+			waiting |= u.demands.shapes()
 		}
 	}
 	for _, child := range h.children {

@@ -6,32 +6,41 @@ import (
 )
 
 // resize works out guarantees and maximums again where a partition's total has changed.
-func (s *Scheduler) resize() {
-	for _, p := range s.partitions {
-		if !p.resized {
-			continue
+func (c *core) resize() {
+	for _, p := range c.partitions {
+		if p.resized {
+			p.redivide()
 		}
-		p.resized, p.changed = false, true
-		var whole fractions
-		for i, amount := range p.total {
-			whole[i] = float64(amount)
-		}
-		p.root.spec = s.cfg.Root.Share
-		s.divide(p.root, whole, whole)
-		p.counted = p.root.entitled
-		s.wake(&p.parkedMasters)
-		p.root.each(func(h *share) {
-			h.load, h.nodesChanged = h.loadAt(&h.used), true
-			h.unblock()
-			s.wake(&h.parked)
-			s.reviewUsers(h)
-			s.readmit(h)
-		})
 	}
 }
 
+func (p *partition) redivide() {
+	p.resized, p.resizedAt, p.changed, p.gangs.stale = false, p.clock, true, true
+	var whole fractions
+	for i, amount := range p.total {
+		whole[i] = float64(amount)
+	}
+	p.root.spec = p.cfg.Root.Share
+	p.divide(p.root, whole, whole)
+	p.whole, p.asMemory = p.root.entitled, fractions{}
+	for i, amount := range p.whole {
+		if amount > 0 {
+			p.asMemory[i] = p.whole[resource.Memory] / amount
+		}
+	}
+	p.gate.changed(true)
+	p.awaitingNodes.wake()
+	p.root.each(func(h *share) {
+		h.load, h.nodesChanged = h.loadAt(&h.used), true
+		h.unblock()
+		h.parked.wake()
+		h.reviewUsers()
+		p.activator.retry(h)
+	})
+}
+
 // divide gives h its guarantee and maximum, and divides them among its children.
-func (s *Scheduler) divide(h *share, guarantee, maximum fractions) {
+func (p *partition) divide(h *share, guarantee, maximum fractions) {
 	h.capped = false
 	for i := range guarantee {
 		guarantee[i] = min(guarantee[i], maximum[i])
@@ -43,29 +52,29 @@ func (s *Scheduler) divide(h *share, guarantee, maximum fractions) {
 		}
 	}
 	h.entitled = guarantee
-	if s.cfg.MemoryOnly {
+	if p.cfg.MemoryOnly {
 		h.entitled[resource.VCores] = 0
 	}
-	specs := s.cfg.ChildShares(h.queue.Queue, h.partition.label)
+	specs := p.cfg.ChildShares(h.queue.Queue, h.partition.label)
 	for len(specs) < len(h.children) { // removed queues come last
 		specs = append(specs, queues.Share{Capacity: queues.Percent(0), Maximum: queues.Percent(100)})
 	}
-	for i, part := range s.guarantees(guarantee, specs) {
+	for i, part := range p.guarantees(guarantee, specs) {
 		h.children[i].spec = specs[i]
-		s.divide(h.children[i], part, s.ceiling(maximum, specs[i].Maximum))
+		p.divide(h.children[i], part, p.ceiling(maximum, specs[i].Maximum))
 	}
 }
 
 // guarantees divides a parent's guarantee: absolute amounts first, scaled down if
 // there is too little, then percentages of what is left, then weights.
-func (s *Scheduler) guarantees(whole fractions, specs []queues.Share) []fractions {
+func (p *partition) guarantees(whole fractions, specs []queues.Share) []fractions {
 	parts := make([]fractions, len(specs))
 	var absolute fractions
 	sums := map[queues.Mode]float64{}
 	for c, spec := range specs {
 		sums[spec.Capacity.Mode] += spec.Capacity.Value
 		if spec.Capacity.Mode == queues.Absolute {
-			parts[c] = s.absolute(whole, spec.Capacity.Amount)
+			parts[c] = p.absolute(whole, spec.Capacity.Amount)
 			for i := range absolute {
 				absolute[i] += parts[c][i]
 			}
@@ -89,8 +98,8 @@ func (s *Scheduler) guarantees(whole fractions, specs []queues.Share) []fraction
 
 // absolute converts an absolute guarantee. Of a resource that it leaves out, the
 // queue gets the same part as of the first one that it names.
-func (s *Scheduler) absolute(whole fractions, amount queues.Amount) (part fractions) {
-	given := s.vector(amount, -1)
+func (p *partition) absolute(whole fractions, amount queues.Amount) (part fractions) {
+	given := p.vector(amount, -1)
 	proportion := 0.0
 	for i := range given {
 		if given[i] >= 0 && whole[i] > 0 {
@@ -106,9 +115,9 @@ func (s *Scheduler) absolute(whole fractions, amount queues.Amount) (part fracti
 	return part
 }
 
-// ceiling returns a queue's maximum, given its parent's.
-func (s *Scheduler) ceiling(parent fractions, maximum queues.Capacity) fractions {
-	given := s.vector(maximum.Amount, unlimited)
+// ceiling returns a queue's maximum, given its parent'p.
+func (p *partition) ceiling(parent fractions, maximum queues.Capacity) fractions {
+	given := p.vector(maximum.Amount, unlimited)
 	for i := range parent {
 		if maximum.Mode == queues.Percentage {
 			parent[i] *= maximum.Value / 100

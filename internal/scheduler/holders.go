@@ -20,7 +20,7 @@ func (d *demand) master() resource.Vector { return d.app.master }
 func (d *demand) isActiveHome() bool      { return d.app.active && d == d.app.home }
 
 // largest returns the applications with the largest amounts, among the demands that match.
-func (in *inquiry) largest(key holderKey, match func(*demand) bool, amount func(*demand) resource.Vector) []*heddlev1.Holder {
+func (in *inspection) largest(key holderKey, match func(*demand) bool, amount func(*demand) resource.Vector) []*heddlev1.Holder {
 	holders, known := in.holders[key]
 	if known {
 		return holders
@@ -38,13 +38,13 @@ func (in *inquiry) largest(key holderKey, match func(*demand) bool, amount func(
 }
 
 // holdersIn returns the largest holders beneath a share.
-func (in *inquiry) holdersIn(h *share) []*heddlev1.Holder {
+func (in *inspection) holdersIn(h *share) []*heddlev1.Holder {
 	beneath := func(d *demand) bool { return d.partition == h.partition && h.queue.contains(d.app.queue) }
 	return in.largest(holderKey{subject: h}, beneath, (*demand).held)
 }
 
 // holdersOn returns the largest holders of some nodes' containers, or only of their AMs.
-func (in *inquiry) holdersOn(nodes []*Node, onlyMasters bool) []*heddlev1.Holder {
+func (in *inspection) holdersOn(nodes []*Node, onlyMasters bool) []*heddlev1.Holder {
 	sums := map[*App]resource.Vector{}
 	for _, n := range nodes[:min(len(nodes), maxListed)] {
 		for _, a := range n.allocations {
@@ -56,32 +56,12 @@ func (in *inquiry) holdersOn(nodes []*Node, onlyMasters bool) []*heddlev1.Holder
 	return in.rankHolders(sums)
 }
 
-func (in *inquiry) rankHolders(sums map[*App]resource.Vector) (holders []*heddlev1.Holder) {
+func (in *inspection) rankHolders(sums map[*App]resource.Vector) (holders []*heddlev1.Holder) {
 	apps := slices.SortedFunc(maps.Keys(sums), func(a, b *App) int {
-		return cmp.Or(cmp.Compare(sums[b][resource.Memory], sums[a][resource.Memory]), cmp.Compare(a.serial, b.serial))
+		return cmp.Or(cmp.Compare(sums[b][resource.Memory], sums[a][resource.Memory]), bySubmission(a, b))
 	})
 	for _, a := range apps[:min(len(apps), maxHolders)] {
 		holders = append(holders, &heddlev1.Holder{AppId: a.spec.ID, User: a.spec.User.Name, Queue: a.queue.Path, Used: in.catalog.Proto(sums[a])})
 	}
 	return holders
-}
-
-// survey is what a walk over a partition's nodes finds.
-type survey struct {
-	allocated resource.Vector
-	reserved  []*Node
-}
-
-func (in *inquiry) survey(p *partition) *survey {
-	if in.surveys[p] == nil {
-		found := &survey{}
-		for _, n := range p.nodes {
-			add(&found.allocated, &n.allocated, 1)
-			if len(n.holds) > 0 {
-				found.reserved = append(found.reserved, n)
-			}
-		}
-		in.surveys[p] = found
-	}
-	return in.surveys[p]
 }

@@ -48,6 +48,9 @@ func (x *nodeIndex) update(n *Node) {
 	key[resource.Memory] = n.capacity[resource.Memory]
 	r := x.byKey[key]
 	if r == nil {
+		if x.byKey == nil {
+			x.byKey = map[resource.Vector]*row{}
+		}
 		r = &row{key: key}
 		x.byKey[key] = r
 	}
@@ -127,8 +130,36 @@ func (x *nodeIndex) roomiest(need *resource.Vector, accept func(*Node) bool) *No
 	return best.node
 }
 
-// humblest returns an acceptable node on which need fits, and that is among the smallest.
-func (x *nodeIndex) humblest(need *resource.Vector, accept func(*Node) bool) (best *Node) {
+// fewestGPUs returns the acceptable node with the fewest free GPUs on which need fits.
+func (x *nodeIndex) fewestGPUs(need *resource.Vector, accept func(*Node) bool) (best *Node) {
+	for _, r := range x.rows {
+		if !fits(need, &r.key) || best != nil && r.key[resource.GPU] > best.free[resource.GPU] {
+			continue
+		}
+		if n := r.best(0, floorFor(need), accept).node; n != nil && (best == nil || suitsBetter(need, n, best)) {
+			best = n
+		}
+	}
+	return best
+}
+
+// eachFitting yields the nodes on which need fits, and reports whether it got to the end.
+func (x *nodeIndex) eachFitting(need *resource.Vector, yield func(*Node) bool) bool {
+	for _, r := range x.rows {
+		if fits(need, &r.key) && !r.eachAbove(0, floorFor(need), yield) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *row) eachAbove(i int, floor slot, yield func(*Node) bool) bool {
+	return i >= len(r.heap) || r.heap[i].order <= floor.order ||
+		yield(r.heap[i].node) && r.eachAbove(2*i+1, floor, yield) && r.eachAbove(2*i+2, floor, yield)
+}
+
+// smallest returns an acceptable node on which need fits, and that is among the smallest.
+func (x *nodeIndex) smallest(need *resource.Vector, accept func(*Node) bool) (best *Node) {
 	size := func(n *Node) rank {
 		return rank{n.capacity[resource.GPU]<<32 + n.capacity[resource.Memory], n.free[resource.Memory], n.serial}
 	}
@@ -150,7 +181,7 @@ func (x *nodeIndex) humblest(need *resource.Vector, accept func(*Node) bool) (be
 func (x *nodeIndex) closest(need *resource.Vector, accept func(*Node) bool) *Node {
 	var best slot
 	most := 0.0
-	reservable := func(n *Node) bool { return n.couldHold(need) && (accept == nil || accept(n)) }
+	reservable := func(n *Node) bool { return n.fitsBesideMasters(need) && (accept == nil || accept(n)) }
 	for _, r := range x.rows {
 		if r.key[resource.Memory] < need[resource.Memory] || covered(need, &r.key) == 0 {
 			continue

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"slices"
 	"time"
 
 	"heddle/internal/resource"
@@ -10,6 +11,8 @@ import (
 type NodeSpec struct {
 	ID, Host, Rack, Label string
 	Capacity              resource.Vector
+	// Features are what it can do that asks may require.
+	Features []string
 }
 
 // Node is a machine that runs containers.
@@ -19,23 +22,24 @@ type Node struct {
 	row       *row  // nil while it is not in the index
 	slot      int32 // in the row's heap
 	usable    bool
-	freed     bool // it is in Scheduler.freed
+	freed     bool // it is in core.freed
 	watched   bool // it is in preemptor.nodes
 	serial    int64
 	free      resource.Vector // never negative
 	allocated resource.Vector
 	capacity  resource.Vector
 	masters   resource.Vector // the part of allocated that AMs hold
-	// holds is its reservation. Only preemption puts more than one container,
-	// always of the same application, in it.
-	holds       []*reservation
-	allocations []*Allocation
-	victims     []*victim
-	releasedAt  time.Time
-	places      [3]*place // its ID, host and rack
-	position    int32     // in partition.nodes
-	id          string
-	why         string // it is not usable
+	// reservations are all of one application. Only a gang or preemption makes more than one.
+	reservations     []*reservation
+	allocations      []*Allocation
+	victims          []*victim
+	releasedAt       instant
+	reservedPosition int32 // in reserver.reserved
+	features         []string
+	places           [3]*place // its ID, host and rack
+	position         int32     // in partition.nodes
+	id               string
+	why              string // it is not usable
 
 	// Owner is for the caller's use.
 	Owner any
@@ -58,7 +62,7 @@ func (n *Node) Allocated() resource.Vector { return n.allocated }
 func (s *Scheduler) AddNode(now time.Time, spec NodeSpec) *Node {
 	s.begin(now)
 	p := s.partition(spec.Label)
-	n := &Node{id: spec.ID, capacity: spec.Capacity, free: spec.Capacity, partition: p, position: int32(len(p.nodes)), serial: s.nextSerial()}
+	n := &Node{id: spec.ID, capacity: spec.Capacity, free: spec.Capacity, features: spec.Features, partition: p, position: int32(len(p.nodes)), serial: s.nextSerial()}
 	n.places = [...]*place{s.hosts.use(spec.ID), s.hosts.use(spec.Host), s.racks.use(spec.Rack)}
 	for _, place := range n.places {
 		place.nodes = append(place.nodes, n)
@@ -103,17 +107,23 @@ func (s *Scheduler) SetUnusable(now time.Time, n *Node, why string) {
 	} else {
 		p.usable--
 		add(&p.total, &idle, -1)
-		s.cancelHolds(n)
+		n.cancelReservations()
 	}
-	s.reopen(n)
+	n.reopen()
 }
 
-// isOpen reports whether any ask may use the node.
-func (n *Node) isOpen() bool { return n.usable && len(n.holds) == 0 }
+func (n *Node) has(features []string) bool {
+	return !slices.ContainsFunc(features, func(name string) bool { return !slices.Contains(n.features, name) })
+}
 
-// couldHold reports whether need would fit once everything but the AMs has ended.
+func (n *Node) isPreempting() bool { return len(n.reservations) > 0 && n.reservations[0].preempting }
+
+// isOpen reports whether any ask may use the node.
+func (n *Node) isOpen() bool { return n.usable && len(n.reservations) == 0 }
+
+// fitsBesideMasters reports whether need would fit once everything but the AMs has ended.
 // An AM outlasts its application's asks, so waiting for one could be waiting for ever.
-func (n *Node) couldHold(need *resource.Vector) bool {
+func (n *Node) fitsBesideMasters(need *resource.Vector) bool {
 	return !overruns(&n.masters, need, &n.capacity)
 }
 
@@ -124,17 +134,18 @@ func (n *Node) worthReserving(need *resource.Vector) bool {
 			return false
 		}
 	}
-	return n.couldHold(need)
+	return n.fitsBesideMasters(need)
 }
 
 // reopen has the node offered to waiting asks at the next Schedule, which also indexes it again.
-func (s *Scheduler) reopen(n *Node) {
+func (n *Node) reopen() {
+	p := n.partition
 	if n.row != nil {
-		n.partition.open.remove(n)
+		p.placer.indexOf(n).remove(n)
 	}
 	if !n.freed {
 		n.freed = true
-		s.freed = append(s.freed, n)
+		p.freed = append(p.freed, n)
 	}
 }
 
@@ -148,32 +159,5 @@ func (n *Node) charge(a *Allocation, sign int64) {
 	if !n.usable {
 		add(&p.total, &a.Size, sign)
 		p.resized = true
-	}
-}
-
-// place is a host or a rack that a node is in or an ask names.
-type place struct {
-	name   string
-	nodes  []*Node
-	parked askSet
-	uses   int
-	home   places
-}
-
-type places map[string]*place
-
-func (all places) use(name string) *place {
-	p := all[name]
-	if p == nil {
-		p = &place{name: name, home: all}
-		all[name] = p
-	}
-	p.uses++
-	return p
-}
-
-func (p *place) drop() {
-	if p.uses--; p.uses == 0 {
-		delete(p.home, p.name)
 	}
 }

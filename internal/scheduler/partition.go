@@ -6,29 +6,32 @@ import (
 
 // partition is the nodes that have one label, or none.
 type partition struct {
+	*core
 	label string
-	id    int // its index in Scheduler.partitions and queue.shares
+	id    int // its index in core.partitions and queue.shares
 	root  *share
 
-	nodes         []*Node
-	usable        int
-	masterNodes   []*Node                 // those that run an AM
-	expected      map[resource.Vector]int // sizes that the applications of those AMs will ask for
-	parkedMasters askSet
-	open          nodeIndex
+	nodes  []*Node
+	usable int
 	// total is the capacity of the usable nodes, plus what is still in use on the others.
-	total   resource.Vector
-	counted fractions // total, as far as decisions count it
-	resized bool      // total has changed since the shares were worked out
-	changed bool      // an ask may have become servable
+	total     resource.Vector
+	whole     fractions // total, as far as decisions count it
+	asMemory  fractions // how much memory is as large a part of the whole as one of each resource
+	resized   bool      // total has changed since the shares were worked out
+	resizedAt instant
+	changed   bool // an ask may have become servable
+	limited   int  // containers that have a time limit
+	// awaitingNodes are the gangs that only other nodes or limits could help.
+	awaitingNodes askSet
 
-	choosy  int // asks that are parked on places
-	shapes  []*shape
-	byNeed  map[resource.Vector]*shape
-	bits    mask // given to shapes
-	mayFit  mask // shapes not known to fit on no open node
-	mayHold mask // shapes not known to have no node to reserve
-	yielded mask // shapes that may not reserve for the rest of this pass
+	shapes []*shape
+	byNeed map[resource.Vector]*shape
+	bits   mask // given to shapes
+
+	placer   placer
+	reserver reserver
+	gangs    gangs
+	gate     masterGate
 }
 
 // shape is a container size that is asked for in a partition.
@@ -38,69 +41,114 @@ type shape struct {
 	partition *partition
 	position  int32
 	asks      int
-	masters   int // of those, for AMs
-	parked    askSet
-	// oldest and newest are the ends of the list of its reservations.
+	parked    askSet // until a node has room for it, or is worth reserving
+	// oldest and newest are the ends of the list of its reservations, other than a gang's.
 	oldest, newest *reservation
+	gangs          askSet // that wait while another collects room
+	gangRoom       gangRoom
 }
 
-// sharedBit stands for all the shapes that found no bit free. It is always live,
-// so their asks are parked one by one instead of being passed over together.
+// sharedBit stands for gangs, and for the shapes that found no bit free. It is always
+// live, so their asks are parked one by one instead of being passed over together.
 const sharedBit mask = 1 << 63
 
-func (s *Scheduler) partition(label string) *partition {
-	p := s.labels[label]
+func (c *core) partition(label string) *partition {
+	p := c.labels[label]
 	if p == nil {
-		p = &partition{label: label, id: len(s.partitions), byNeed: map[resource.Vector]*shape{}, expected: map[resource.Vector]int{}}
-		p.open.byKey = map[resource.Vector]*row{}
-		s.labels[label] = p
-		s.partitions = append(s.partitions, p)
-		s.root.addShares(p)
+		p = &partition{core: c, label: label, id: len(c.partitions), byNeed: map[resource.Vector]*shape{}}
+		p.placer, p.reserver, p.gate = placer{partition: p}, reserver{partition: p}, masterGate{partition: p}
+		p.gangs = gangs{partition: p, replanAt: never}
+		c.labels[label] = p
+		c.partitions = append(c.partitions, p)
+		c.root.addShares(p)
 	}
 	return p
 }
 
 // live returns the shapes worth looking at.
 func (p *partition) live() mask {
-	return p.mayFit | p.mayHold&^p.yielded | sharedBit
+	return p.placer.mayFit | p.reserver.reservable() | sharedBit
 }
 
-// yield keeps asks that come later from reserving for this shape or a larger one.
-// They would otherwise get the next free room ahead of an ask that deserves it
-// more but has all the reservations that it may.
-func (p *partition) yield(to *shape) {
-	for _, h := range p.shapes {
-		if fits(&to.need, &h.need) {
-			p.yielded |= h.bit &^ sharedBit
+// serveWaiting serves asks in turn until none can go on, or one gives up room that must be offered first.
+func (p *partition) serveWaiting() {
+	p.reserver.yielded = 0
+	for k := p.root.next(p.live()); k != nil; k = p.root.next(p.live()) {
+		if k.gang {
+			p.gangs.serve(k)
+		} else {
+			p.serve(k)
 		}
+		if len(p.freed) > 0 {
+			p.changed = true
+			return
+		}
+	}
+	p.changed = false
+}
+
+// serve acts on the ask whose turn it is. Every outcome is progress: a grant, a
+// reservation, or something taken out of the running until an event brings it back.
+func (p *partition) serve(k *ask) {
+	n := p.placer.findRoom(k)
+	fit := n != nil
+	if !fit {
+		n = p.reserver.findNode(k)
+	}
+	switch {
+	case n == nil:
+	case k.overLimit():
+		k.awaitLimit()
+		return
+	case fit:
+		k.grant(n, 0)
+		return
+	case p.reserver.mayReserve(k):
+		p.reserver.reserve(k, n)
+		return
+	default:
+		p.reserver.yield(k.shape)
+	}
+	if p.live()&k.shape.bit != 0 {
+		p.placer.park(k)
 	}
 }
 
+// weigh returns a size's dominant share, expressed as memory so that ranks stay comparable as nodes join.
+func (p *partition) weigh(size *resource.Vector) float64 {
+	most := float64(size[resource.Memory])
+	for i := resource.VCores; i < len(size); i++ {
+		if size[i] == 0 {
+			continue
+		}
+		if part := float64(size[i]) * p.asMemory[i]; part > most {
+			most = part
+		}
+	}
+	return most
+}
+
 // takeShape gives an ask the shape of its size.
-func (s *Scheduler) takeShape(k *ask) {
-	p, need := k.demand.partition, s.counted(k.size)
+func (k *ask) takeShape() {
+	p := k.demand.partition
+	need := p.counted(k.size)
 	h := p.byNeed[need]
 	if h == nil {
 		lowestFree := ^p.bits & (p.bits + 1)
 		h = &shape{need: need, bit: lowestFree, partition: p, position: int32(len(p.shapes))}
 		p.bits |= h.bit &^ sharedBit
-		p.mayFit |= h.bit
-		p.mayHold |= h.bit
+		p.placer.mayFit |= h.bit
+		p.reserver.mayFind |= h.bit
 		p.byNeed[need] = h
 		p.shapes = append(p.shapes, h)
 	}
 	h.asks++
-	h.masters += toInt(k.key.master)
 	k.shape = h
 }
 
-func (s *Scheduler) dropShape(k *ask) {
+func (k *ask) dropShape() {
 	h, p := k.shape, k.shape.partition
 	h.asks--
-	h.masters -= toInt(k.key.master)
-	if h.asks == h.masters && !k.key.master {
-		s.wake(&p.parkedMasters)
-	}
 	if h.asks > 0 {
 		return
 	}
@@ -109,34 +157,24 @@ func (s *Scheduler) dropShape(k *ask) {
 	delete(p.byNeed, h.need)
 }
 
-// ruleOut records in a partition's mayFit or mayHold that no node serves the shape.
+// ruleOut records in a set of possible shapes that no node serves this one.
 func (h *shape) ruleOut(possible *mask) {
 	*possible &^= h.bit &^ sharedBit
 }
 
-// revive brings back the shapes and the parked asks that an open node could serve.
-func (s *Scheduler) revive(n *Node) {
-	p := n.partition
+// revive brings back the shapes and the parked asks that a node's room could serve.
+func (p *partition) revive(n *Node) {
 	for _, h := range p.shapes {
 		switch {
 		case fits(&h.need, &n.free):
-			p.mayFit |= h.bit
+			p.placer.mayFit |= h.bit
+			p.gangs.noteRoom(h)
 		case !n.worthReserving(&h.need):
 			continue
 		}
-		p.mayHold |= h.bit
+		p.reserver.mayFind |= h.bit
 		p.changed = true
-		s.wake(&h.parked)
+		h.parked.wake()
 	}
-	if p.choosy == 0 {
-		return
-	}
-	for _, place := range n.places {
-		for i := len(place.parked) - 1; i >= 0; i-- { // backwards, since waking one moves the last
-			k := place.parked[i].ask
-			if k.shape.partition == p && (fits(&k.shape.need, &n.free) || k.strict && n.worthReserving(&k.shape.need)) {
-				s.unpark(k)
-			}
-		}
-	}
+	p.placer.wakeLocal(n)
 }

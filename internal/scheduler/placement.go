@@ -1,261 +1,227 @@
 package scheduler
 
 import (
-	"slices"
-	"strings"
-	"time"
+	"heddle/internal/resource"
 )
 
-// wish is a place that an ask prefers for some of its containers.
-type wish struct {
-	*place
-	left int32
+// placer chooses the node on which a container starts now, within one partition.
+type placer struct {
+	*partition
+	// The open nodes. Those with GPUs are apart, so that other work can keep off them.
+	plain, withGPUs nodeIndex
+	mayFit          mask             // shapes not known to fit on no node
+	delayed         orderedSet[*ask] // asks that hold out for a place, by when they stop
+	awaitingPlace   int              // asks that are parked on places
 }
 
-// wishes is sorted by name, and has none with nothing left.
-type wishes []wish
-
-func (w *wishes) replace(all places, counts map[string]int32) {
-	if w.recount(counts) {
-		return
+func (x *placer) indexOf(n *Node) *nodeIndex {
+	if n.capacity[resource.GPU] > 0 {
+		return &x.withGPUs
 	}
-	fresh := make(wishes, 0, len(counts))
-	for name, count := range counts {
-		if count > 0 {
-			fresh = append(fresh, wish{all.use(name), count})
-		}
-	}
-	slices.SortFunc(fresh, func(a, b wish) int { return strings.Compare(a.name, b.name) })
-	for _, old := range *w {
-		old.drop()
-	}
-	*w = fresh
+	return &x.plain
 }
 
-// recount takes the new counts if they are for the same places, as they usually are.
-func (w wishes) recount(counts map[string]int32) bool {
-	if len(w) != len(counts) {
-		return false
-	}
-	for i := range w {
-		if w[i].left = counts[w[i].name]; w[i].left <= 0 {
-			return false
-		}
-	}
-	return true
-}
+// index records a node's room, and whether it is open.
+func (x *placer) index(n *Node) { x.indexOf(n).update(n) }
 
-// find returns the index of a wish that the node meets, or -1.
-func (w wishes) find(n *Node) int {
-	if len(w) == 0 {
-		return -1
+// best returns the acceptable open node that suits need best. GPUs are packed, so that whole
+// nodes stay free. Other work spreads out, and uses nodes with GPUs last. A nil accept takes any node.
+func (x *placer) best(need *resource.Vector, accept func(*Node) bool) *Node {
+	if need[resource.GPU] > 0 {
+		return x.withGPUs.fewestGPUs(need, accept)
 	}
-	const few = 16
-	if len(w) <= few {
-		return slices.IndexFunc(w, func(x wish) bool {
-			return x.place == n.places[byHost] || x.place == n.places[byID] || x.place == n.places[byRack]
-		})
+	if n := x.plain.roomiest(need, accept); n != nil || len(x.withGPUs.rows) == 0 {
+		return n
 	}
-	for _, p := range n.places {
-		i, found := slices.BinarySearchFunc(w, p.name, func(x wish, name string) int { return strings.Compare(x.name, name) })
-		if found && w[i].place == p {
-			return i
-		}
-	}
-	return -1
-}
-
-// met counts a container on the node against the wish for it.
-func (w *wishes) met(n *Node) {
-	i := w.find(n)
-	if i < 0 {
-		return
-	}
-	if (*w)[i].left--; (*w)[i].left == 0 {
-		(*w)[i].drop()
-		*w = slices.Delete(*w, i, i+1)
-	}
-}
-
-// nodes yields the nodes in the wished places.
-func (w wishes) nodes(yield func(*Node) bool) {
-	for _, wish := range w {
-		for _, n := range wish.nodes {
-			if !yield(n) {
-				return
-			}
-		}
-	}
-}
-
-func (k *ask) wishedNodes(yield func(*Node) bool) {
-	for _, w := range [...]wishes{k.hosts, k.racks} {
-		for n := range w.nodes {
-			if !yield(n) {
-				return
-			}
-		}
-	}
-}
-
-// tolerates reports whether the ask may use the node, its wishes aside.
-func (k *ask) tolerates(n *Node) bool {
-	return k.reaches(n) && (!k.key.master || k.spoils(n).IsZero())
-}
-
-// reaches reports whether the node is a usable one in the ask's partition, and not blacklisted.
-func (k *ask) reaches(n *Node) bool {
-	list := k.app.blacklist
-	return n.usable && n.partition == k.shape.partition && (len(list) == 0 || !list[n.id] && !list[n.places[byHost].name])
-}
-
-// accepts reports whether the ask may ever run on the node.
-func (k *ask) accepts(n *Node) bool {
-	return k.tolerates(n) && (!k.strict || k.hosts.find(n) >= 0 || k.racks.find(n) >= 0)
+	return x.withGPUs.roomiest(need, accept)
 }
 
 // findRoom returns the node on which to grant the ask now, if there is one.
-// Containers spread out: without a preference, the node with most free memory wins.
-func (s *Scheduler) findRoom(k *ask) *Node {
-	p, need := k.shape.partition, &k.shape.need
-	if p.mayFit&k.shape.bit == 0 {
+func (x *placer) findRoom(k *ask) *Node {
+	if x.mayFit&k.shape.bit == 0 {
 		return nil
 	}
-	n := p.open.roomiest(need, nil)
-	if n == nil {
-		k.shape.ruleOut(&p.mayFit)
+	open := x.best(&k.shape.need, nil)
+	if open != nil {
+		if n := x.findOpen(k, open); n != nil || !x.cfg.Backfill {
+			return n
+		}
+	}
+	if !x.reserver.hasRoomFor(k.shape) {
+		if open == nil {
+			k.shape.ruleOut(&x.mayFit)
+		}
 		return nil
 	}
-	if !k.tolerates(n) {
-		n = p.open.roomiest(need, k.tolerates)
+	delayed := x.delayEnd(k) != never
+	return x.reserver.findBackfill(k, func(n *Node) bool { return k.accepts(n) && (!delayed || k.hosts.find(n) >= 0) })
+}
+
+// findOpen returns the open node for an ask, given the best for its shape.
+func (x *placer) findOpen(k *ask, n *Node) *Node {
+	if k.key.master {
+		return x.findForMaster(k, k.eligible)
 	}
-	switch {
-	case n == nil:
-		return nil
-	case k.key.master:
-		return k.roomForMaster()
-	case len(k.hosts)+len(k.racks) == 0 && !k.strict:
+	if !k.eligible(n) {
+		n = x.best(&k.shape.need, k.eligible)
+	}
+	if n == nil || len(k.hosts)+len(k.racks) == 0 && !k.strict {
 		return n
 	}
-	if local := k.roomAmong(k.hosts, n); local != nil || s.holdsOut(k, k.hosts, s.hostDelayEnd(k)) {
+	if local := k.roomAmong(k.hosts, n); local != nil || x.holdsOut(k, k.hosts, x.hostDelayEnd(k)) {
 		return local
 	}
-	if local := k.roomAmong(k.racks, n); local != nil || k.strict || s.holdsOut(k, k.racks, s.rackDelayEnd(k)) {
+	if local := k.roomAmong(k.racks, n); local != nil || k.strict || x.holdsOut(k, k.racks, x.rackDelayEnd(k)) {
 		return local
 	}
 	return n
 }
 
-// roomAmong returns a wished node with room for the ask. It tries roomiest first,
-// and otherwise takes the best of the first few, to bound the search.
-func (k *ask) roomAmong(w wishes, roomiest *Node) (best *Node) {
-	if w.find(roomiest) >= 0 {
-		return roomiest
+// findForMaster keeps AMs together and on small nodes, so that other nodes stay whole for large containers.
+func (x *placer) findForMaster(k *ask, accept func(*Node) bool) *Node {
+	need := &k.shape.need
+	for _, index := range [...]*nodeIndex{&x.plain, &x.withGPUs} {
+		var best *Node
+		for _, n := range x.gate.nodes {
+			if n.isOpen() && x.indexOf(n) == index && fits(need, &n.free) &&
+				(best == nil || n.masters[resource.Memory] > best.masters[resource.Memory]) && accept(n) {
+				best = n
+			}
+		}
+		if best == nil {
+			best = index.smallest(need, accept)
+		}
+		if best != nil {
+			return best
+		}
+	}
+	return nil
+}
+
+// roomAmong returns a preferred node with room for the ask. It tries the best of all nodes
+// first, and otherwise takes the best of the first few, to bound the search.
+func (k *ask) roomAmong(w preferences, first *Node) (best *Node) {
+	if w.find(first) >= 0 {
+		return first
 	}
 	choices := 4
 	for n := range w.nodes {
-		if n.row == nil || !fits(&k.shape.need, &n.free) || !k.tolerates(n) {
+		if n.row == nil || !fits(&k.shape.need, &n.free) || !k.eligible(n) {
 			continue
 		}
-		if best == nil || orderOf(n) > orderOf(best) {
+		if best == nil || suitsBetter(&k.shape.need, n, best) {
 			best = n
 		}
-		if choices--; choices == 0 {
+		choices--
+		if choices == 0 {
 			break
 		}
 	}
 	return best
 }
 
-func (s *Scheduler) hostDelayEnd(k *ask) time.Time {
-	return k.since.Add(s.cfg.Locality.HostDelay)
+// suitsBetter compares two nodes as placer.best does.
+func suitsBetter(need *resource.Vector, a, b *Node) bool {
+	const gpu = resource.GPU
+	switch {
+	case need[gpu] > 0 && a.free[gpu] != b.free[gpu]:
+		return a.free[gpu] < b.free[gpu]
+	case (a.capacity[gpu] > 0) != (b.capacity[gpu] > 0):
+		return a.capacity[gpu] == 0
+	}
+	return orderOf(a) > orderOf(b)
 }
 
-func (s *Scheduler) rackDelayEnd(k *ask) time.Time {
-	return s.hostDelayEnd(k).Add(s.cfg.Locality.RackDelay)
+// fitting yields the open nodes on which need fits.
+func (x *placer) fitting(need *resource.Vector) func(func(*Node) bool) {
+	return func(yield func(*Node) bool) {
+		_ = x.plain.eachFitting(need, yield) && x.withGPUs.eachFitting(need, yield)
+	}
 }
 
-// holdsOut reports whether the ask still waits for one of the wished nodes.
+func (x *placer) hostDelayEnd(k *ask) instant { return k.since.add(x.cfg.Locality.HostDelay) }
+
+func (x *placer) rackDelayEnd(k *ask) instant { return x.hostDelayEnd(k).add(x.cfg.Locality.RackDelay) }
+
+// holdsOut reports whether the ask still waits for one of the preferred nodes.
 // It does not wait for nodes that could never take it.
-func (s *Scheduler) holdsOut(k *ask, w wishes, until time.Time) bool {
-	if len(w) == 0 || !s.now.Before(until) {
+func (x *placer) holdsOut(k *ask, w preferences, until instant) bool {
+	if len(w) == 0 || x.clock >= until {
 		return false
 	}
 	for n := range w.nodes {
-		if k.tolerates(n) && n.couldHold(&k.shape.need) {
+		if k.eligible(n) && n.fitsBesideMasters(&k.shape.need) {
 			return true
 		}
 	}
 	return false
 }
 
-// delayEnd returns when the ask next widens its choice of nodes; zero if it is not holding out.
-func (s *Scheduler) delayEnd(k *ask) time.Time {
+// delayEnd returns when the ask next widens its choice of nodes; never if it is not holding out.
+func (x *placer) delayEnd(k *ask) instant {
 	switch {
-	case len(k.hosts)+len(k.racks) == 0:
-	case (!k.strict || len(k.racks) > 0) && s.holdsOut(k, k.hosts, s.hostDelayEnd(k)):
-		return s.hostDelayEnd(k)
-	case !k.strict && s.holdsOut(k, k.racks, s.rackDelayEnd(k)):
-		return s.rackDelayEnd(k)
+	case len(k.hosts)+len(k.racks) == 0 || k.gang:
+	case (!k.strict || len(k.racks) > 0) && x.holdsOut(k, k.hosts, x.hostDelayEnd(k)):
+		return x.hostDelayEnd(k)
+	case !k.strict && x.holdsOut(k, k.racks, x.rackDelayEnd(k)):
+		return x.rackDelayEnd(k)
 	}
-	return time.Time{}
+	return never
 }
 
-// findReservable returns the node that an ask which fits nowhere would reserve, if any.
-func (s *Scheduler) findReservable(k *ask) *Node {
-	p, need := k.shape.partition, &k.shape.need
-	if p.mayHold&^p.yielded&k.shape.bit == 0 {
-		return nil
-	}
-	n := p.open.closest(need, nil)
-	switch {
-	case n == nil:
-		k.shape.ruleOut(&p.mayHold)
-	case !s.delayEnd(k).IsZero():
-		return nil
-	case k.strict:
-		return k.closestWished()
-	case !k.accepts(n):
-		return p.open.closest(need, k.accepts)
-	}
-	return n
-}
-
-func (k *ask) closestWished() (best *Node) {
-	need := &k.shape.need
-	for n := range k.wishedNodes {
-		if n.row != nil && n.worthReserving(need) && k.tolerates(n) && (best == nil || covered(need, &n.free) > covered(need, &best.free)) {
-			best = n
-		}
-	}
-	return best
-}
-
-// parkForRoom parks an ask that cannot use the room that others of its shape could.
-func (s *Scheduler) parkForRoom(k *ask) {
-	k.delayEnd = s.delayEnd(k)
-	if k.delayEnd.IsZero() && (!k.strict || len(k.hosts)+len(k.racks) == 0) {
-		s.park(k, &k.shape.parked)
+// park parks an ask that cannot use the room that others of its shape could.
+func (x *placer) park(k *ask) {
+	end := x.delayEnd(k)
+	if end == never && (!k.strict || len(k.hosts)+len(k.racks) == 0) {
+		k.park(&k.shape.parked)
 		if k.key.master {
-			s.park(k, &k.shape.partition.parkedMasters)
+			k.park(&x.gate.parked)
 		}
 		return
 	}
-	k.choosy = true
-	k.shape.partition.choosy++
+	k.awaitsPlace = true
+	x.awaitingPlace++
 	for _, w := range k.hosts {
-		s.park(k, &w.parked)
+		k.park(&w.parked)
 	}
 	for _, w := range k.racks {
-		s.park(k, &w.parked)
+		k.park(&w.parked)
 	}
-	if !k.delayEnd.IsZero() {
-		s.delayed.set(&k.delay, rank{k.delayEnd.UnixNano(), k.serial}, allShapes)
+	if end != never {
+		x.delayed.set(&k.delay, rank{int64(end), k.serial}, allShapes)
 	}
 }
 
-func (s *Scheduler) endDelays() {
-	for e := s.delayed.first(allShapes); e != nil && s.due(e.item.delayEnd); e = s.delayed.first(allShapes) {
-		s.unpark(e.item)
+// forget is for an ask that is no longer parked.
+func (x *placer) forget(k *ask) {
+	if k.awaitsPlace {
+		k.awaitsPlace = false
+		x.awaitingPlace--
+		x.delayed.remove(&k.delay)
+	}
+}
+
+// wakeLocal wakes the asks that wait for this very node, its host or its rack.
+func (x *placer) wakeLocal(n *Node) {
+	if x.awaitingPlace == 0 {
+		return
+	}
+	for _, place := range n.places {
+		place.parked.wakeIf(func(k *ask) bool {
+			return k.shape.partition == x.partition && (fits(&k.shape.need, &n.free) || k.strict && n.worthReserving(&k.shape.need))
+		})
+	}
+}
+
+func (x *placer) nextDelayEnd() instant {
+	if e := x.delayed.first(allShapes); e != nil {
+		return instant(e.rank[0])
+	}
+	return never
+}
+
+func (x *placer) endDelays() {
+	for x.nextDelayEnd() <= x.clock {
+		x.delayed.first(allShapes).item.unpark()
 	}
 }

@@ -24,7 +24,7 @@ func (s *Scheduler) Plan(now time.Time, cfg *queues.Config) (*heddlev1.QueuePlan
 		return nil, err
 	}
 	plan := &heddlev1.QueuePlan{Changes: changes(s.Queues(), trial.Queues())}
-	starts, evictions := work{}, work{}
+	starts, evictions := planned{}, planned{}
 	for range planSteps {
 		decisions := trial.Schedule(now)
 		for _, a := range decisions.Granted {
@@ -46,10 +46,10 @@ func (s *Scheduler) Plan(now time.Time, cfg *queues.Config) (*heddlev1.QueuePlan
 	return plan, nil
 }
 
-type work map[*App][]*Allocation
+type planned map[*App][]*Allocation
 
-func (w work) view(catalog *resource.Catalog) (views []*heddlev1.PlannedWork) {
-	for _, a := range slices.SortedFunc(maps.Keys(w), func(a, b *App) int { return cmp.Compare(a.serial, b.serial) }) {
+func (w planned) view(catalog *resource.Catalog) (views []*heddlev1.PlannedWork) {
+	for _, a := range slices.SortedFunc(maps.Keys(w), bySubmission) {
 		var total resource.Vector
 		for _, allocation := range w[a] {
 			add(&total, &allocation.Size, 1)
@@ -80,44 +80,51 @@ func changes(before, after []*heddlev1.Queue) (list []*heddlev1.QueueChange) {
 }
 
 // clone returns an independent scheduler in the same state, except that
-// preemptions under way start afresh.
+// preemptions under way and gangs start afresh.
 func (s *Scheduler) clone() *Scheduler {
 	c := empty(s.cfg, copyCatalog(s.catalog))
+	c.setTime(s.now)
 	nodes, asks := map[*Node]*Node{}, map[*ask]*ask{}
 	for _, p := range s.partitions {
 		c.partition(p.label)
 		for _, n := range slices.SortedFunc(slices.Values(p.nodes), func(a, b *Node) int { return cmp.Compare(a.serial, b.serial) }) {
-			nodes[n] = c.AddNode(s.now, NodeSpec{n.id, n.places[byHost].name, n.places[byRack].name, p.label, n.capacity})
+			nodes[n] = c.AddNode(s.now, NodeSpec{n.id, n.places[byHost].name, n.places[byRack].name, p.label, n.capacity, n.features})
 			c.SetUnusable(s.now, nodes[n], n.why)
 		}
 	}
 	c.resize()
 	for a := range s.apps.all {
-		twin := &App{spec: a.spec, master: a.master, expected: a.expected, priority: a.priority, active: a.active, blacklist: a.blacklist, asks: map[askKey]*ask{}}
-		twin.queue = c.leafOrRemnant(a.queue.Path, a.queue.Policy)
+		twin := &App{spec: a.spec, master: a.master, needs: slices.Clone(a.needs), protected: a.protected, priority: a.priority, active: a.active, blacklist: a.blacklist, asks: map[askKey]*ask{}}
+		for i := range twin.needs {
+			twin.needs[i].partition = c.partition(twin.needs[i].partition.label)
+		}
+		twin.queue = c.leafOrDraining(a.queue.Path, a.queue.Policy)
 		c.enrol(twin, a.home.partition.label)
 		for _, held := range slices.SortedFunc(slices.Values(a.allocations), func(a, b *Allocation) int { return cmp.Compare(a.serial, b.serial) }) {
-			c.Restore(s.now, Allocation{App: twin, Node: nodes[held.Node], Size: held.Size, Priority: held.Priority, Master: held.Master})
+			restored := *held
+			restored.App, restored.Node, restored.evicted = twin, nodes[held.Node], false
+			c.Restore(s.now, restored)
 		}
 		for _, k := range a.sortedAsks() {
-			asks[k] = c.cloneAsk(twin, k)
+			asks[k] = k.cloneFor(twin)
 		}
 	}
 	for _, p := range s.partitions {
-		for r := range p.reservations {
-			if !r.claimed {
-				c.reserve(asks[r.ask], nodes[r.node])
+		for r := range p.reserver.all {
+			if !r.preempting && !r.ask.gang {
+				nodes[r.node].partition.reserver.reserve(asks[r.ask], nodes[r.node])
 			}
 		}
 	}
 	return c
 }
 
-func (s *Scheduler) cloneAsk(a *App, original *ask) *ask {
-	k := s.newAsk(a, original.key, original.size, s.partition(original.shape.partition.label))
-	k.strict, k.since = original.strict, original.since
-	k.hosts.replace(s.hosts, original.hosts.counts())
-	k.racks.replace(s.racks, original.racks.counts())
-	s.setCount(k, original.count)
-	return k
+func (k *ask) cloneFor(a *App) *ask {
+	c := a.home.partition.core
+	twin := a.newAsk(k.key, k.size, c.partition(k.shape.partition.label))
+	twin.strict, twin.gang, twin.features, twin.timeLimit, twin.since, twin.servedAt = k.strict, k.gang, k.features, k.timeLimit, k.since, k.servedAt
+	twin.hosts.replace(c.hosts, k.hosts.counts())
+	twin.racks.replace(c.racks, k.racks.counts())
+	twin.setCount(k.count)
+	return twin
 }

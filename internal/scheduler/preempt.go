@@ -3,7 +3,6 @@ package scheduler
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"heddle/internal/resource"
 )
@@ -12,132 +11,165 @@ import (
 type Preemption struct {
 	Victim *Allocation
 	For    *App
+	Cause  Cause
 }
+
+// Cause is why a container is evicted.
+type Cause int
+
+// The causes of an eviction. Only an AM is evicted for the last two, and without a warning.
+const (
+	// Guarantee is for an application whose queue is below its guarantee.
+	Guarantee Cause = iota
+	// Deadlock is for an application that it would otherwise wait with for ever, which may be its own.
+	Deadlock
+	// Suspension is because its own application cannot run on the present cluster, and others wait.
+	Suspension
+)
 
 // victim is a container that must make way for the reservation on its node.
 type victim struct {
 	*Allocation
-	due     time.Time
-	evicted bool
+	due instant
 }
 
-// preemptor is the state that preemption keeps between calls of Schedule.
+// preemptor takes room back for queues that are below their guarantees.
 type preemptor struct {
-	searchAt  time.Time // when to look for starved queues
-	evictAt   time.Time // when the next grace period ends
-	nodes     []*Node   // those that may have victims or claimed reservations
-	restUntil time.Time // no search starts earlier
-	rounds    int       // rotates which starved queue goes first when a search cannot cover all
-}
-
-// mark makes a container a victim, or with nil an ordinary container again.
-func (a *Allocation) mark(v *victim) {
-	a.victim = v
-	if a.Master {
-		a.App.doomed = v != nil
-	}
+	*core
+	searchAt  instant // when to look for starved queues
+	evictAt   instant // when the next grace period ends
+	nodes     []*Node // those that may have victims or preempting reservations
+	restUntil instant // no search starts earlier
+	rounds    int     // rotates which starved queue goes first when a search cannot cover all
+	// During a run, these count for how many victims' sake a container or gang is taken as gone.
+	lost      map[*Allocation]int
+	lostGangs map[*gang]int
 }
 
 func (v *victim) spare() {
 	v.Node.victims = without(v.Node.victims, v)
-	v.mark(nil)
-}
-
-// watchForStarvation arranges a search for victims, now that something has changed.
-func (s *Scheduler) watchForStarvation(p *partition) {
-	if s.cfg.Preemption.Enabled && s.preemptor.searchAt.IsZero() && len(p.shapes) > 0 && len(s.queues) > 2 {
-		s.preemptor.searchAt = s.now.Add(max(s.cfg.Preemption.Interval, s.preemptor.restUntil.Sub(s.now)))
+	v.victim = nil
+	if g := v.App.gangs[v.Gang]; g != nil {
+		g.victims--
 	}
 }
 
-// reviewClaims has the preemptions under way checked again at the next Schedule.
-func (s *Scheduler) reviewClaims() {
-	if len(s.preemptor.nodes) > 0 {
-		s.preemptor.evictAt = s.now
+// watch arranges a search for victims, now that something has changed.
+func (x *preemptor) watch(p *partition) {
+	x.searchBy(p, x.clock.add(x.cfg.Preemption.Interval))
+}
+
+func (x *preemptor) searchBy(p *partition, at instant) {
+	if x.cfg.Preemption.Enabled && len(p.shapes) > 0 && len(x.queues) > 2 {
+		x.searchAt = min(x.searchAt, max(at, x.restUntil))
 	}
 }
 
-// preempt warns and evicts as is due, and reports whether it had anything to do.
-func (s *Scheduler) preempt() bool {
-	x := &s.preemptor
-	searching := s.due(x.searchAt)
-	if !searching && !s.due(x.evictAt) {
+// reviewSoon has the preemptions under way checked again at the next Schedule.
+func (x *preemptor) reviewSoon() {
+	if len(x.nodes) > 0 {
+		x.evictAt = x.clock
+	}
+}
+
+// run warns and evicts as is due, and reports whether it had anything to do.
+func (x *preemptor) run() bool {
+	searching := x.searchAt <= x.clock
+	if !searching && x.evictAt > x.clock {
 		return false
 	}
-	s.project()
-	s.review()
+	x.project()
+	x.review()
 	if searching {
-		x.searchAt = time.Time{}
-		for _, p := range s.partitions {
-			if s.cfg.Preemption.Enabled {
-				s.search(p)
+		x.searchAt = never
+		for _, p := range x.partitions {
+			if x.cfg.Preemption.Enabled {
+				x.search(p)
 			}
 		}
 	}
-	x.evictAt = time.Time{}
+	x.evictAt, x.lost, x.lostGangs = never, nil, nil
 	x.nodes = slices.DeleteFunc(x.nodes, func(n *Node) bool {
-		n.watched = len(n.victims) > 0 || n.isClaimed()
+		n.watched = len(n.victims) > 0 || n.isPreempting()
 		return !n.watched
 	})
 	for _, n := range x.nodes {
-		s.evictDue(n)
+		x.evictDue(n)
 	}
 	return true
 }
 
-func (n *Node) isClaimed() bool { return len(n.holds) > 0 && n.holds[0].claimed }
-
-func (s *Scheduler) evictDue(n *Node) {
+func (x *preemptor) evictDue(n *Node) {
 	for _, v := range n.victims {
-		switch {
-		case v.evicted:
-		case s.due(v.due):
-			v.evicted = true
-			s.decisions.Evicted = append(s.decisions.Evicted, Preemption{v.Allocation, n.holds[0].ask.app})
-		default:
-			s.preemptor.evictAt = earliest(s.preemptor.evictAt, v.due)
+		if v.evicted {
+			continue
+		}
+		if v.due > x.clock {
+			x.evictAt = min(x.evictAt, v.due)
+			continue
+		}
+		for a := range v.withGang {
+			a.evicted = true
+			x.decisions.Evicted = append(x.decisions.Evicted, Preemption{Victim: a, For: n.reservations[0].ask.app})
+		}
+	}
+}
+
+// warn makes a chosen container a victim on its node, and tells its application.
+func (x *preemptor) warn(v *victim, gainer *App) {
+	v.Node.victims = append(v.Node.victims, v)
+	if g := v.App.gangs[v.Gang]; g != nil {
+		g.victims++
+		if g.victims > 1 {
+			return
+		}
+	}
+	for a := range v.withGang {
+		if !a.evicted {
+			x.decisions.Warned = append(x.decisions.Warned, Preemption{Victim: a, For: gainer})
 		}
 	}
 }
 
 // project works out what each share will hold once the preemptions under way are done.
-func (s *Scheduler) project() {
-	for _, p := range s.partitions {
+func (x *preemptor) project() {
+	x.lost, x.lostGangs = map[*Allocation]int{}, map[*gang]int{}
+	for _, p := range x.partitions {
 		p.root.each(func(h *share) { h.projected = h.used })
-		for r := range p.reservations {
-			if !r.claimed {
+		for r := range p.reserver.all {
+			if !r.preempting {
 				r.ask.demand.project(&r.ask.size, -1)
 			}
 		}
 	}
-	for _, n := range s.preemptor.nodes {
+	for _, n := range x.nodes {
 		for _, v := range n.victims {
-			if v.Master {
-				v.project(-1)
-			} else {
-				v.demand.project(&v.Size, -1)
-			}
+			x.lose(v.Allocation, 1)
 		}
 	}
 }
 
 func (d *demand) project(size *resource.Vector, sign int64) {
-	for h := d.member.share; h != nil; h = h.parent {
+	for h := d.leaf(); h != nil; h = h.parent {
 		add(&h.projected, size, sign)
 	}
 }
 
-// project counts a victim as gone (sign -1) or back. An AM takes the rest of its application with it.
-func (a *Allocation) project(sign int64) {
-	if !a.Master {
-		if !a.App.doomed {
-			a.demand.project(&a.Size, sign)
+// lose counts a victim as gone (sign 1) or back. It takes its gang with it, and an AM its whole application.
+func (x *preemptor) lose(victim *Allocation, sign int) {
+	fall := victim.withGang
+	if victim.Master {
+		fall = slices.Values(victim.App.allocations)
+	} else if g := victim.App.gangs[victim.Gang]; g != nil {
+		x.lostGangs[g] += sign
+		if x.lostGangs[g] != max(sign, 0) {
+			return
 		}
-		return
 	}
-	for _, other := range a.App.allocations {
-		if other == a || other.victim == nil {
-			other.demand.project(&other.Size, sign)
+	for a := range fall {
+		x.lost[a] += sign
+		if x.lost[a] == max(sign, 0) {
+			a.demand.project(&a.Size, -int64(sign))
 		}
 	}
 }
@@ -148,14 +180,9 @@ const slack = 1e-9
 // projectedLoad is below 1 for a share that will have less than its guarantee.
 func (h *share) projectedLoad() float64 { return h.loadAt(&h.projected) + slack }
 
-// canSpare reports whether a victim's queue, and those above it that the claimant
-// is not in, will still have their guarantees. The victim is already counted as gone.
-func canSpare(a *Allocation, claimant *share) bool {
-	leaf := a.demand.member.share
-	if leaf == claimant || !leaf.queue.Preemptable {
-		return false
-	}
-	for h := leaf; !h.queue.contains(claimant.queue); h = h.parent {
+// keepsGuarantee reports whether a leaf, and the shares above it that the gainer is not in, will have their guarantees.
+func (h *share) keepsGuarantee(gainer *share) bool {
+	for ; !h.queue.contains(gainer.queue); h = h.parent {
 		if h.projectedLoad() < 1 {
 			return false
 		}
@@ -163,34 +190,67 @@ func canSpare(a *Allocation, claimant *share) bool {
 	return true
 }
 
-// review gives up the claims that events have overtaken, newest first, and has the rest tried again.
-func (s *Scheduler) review() {
-	var claims []*reservation
-	for _, n := range s.preemptor.nodes {
-		if n.isClaimed() {
-			claims = append(claims, n.holds...)
+// canSpare reports whether a victim, already counted as gone, may go for a leaf.
+func canSpare(a *Allocation, gainer *share, forced bool) bool {
+	leaf := a.demand.leaf()
+	return leaf != gainer && leaf.queue.Preemptable && (forced && !a.App.protectedFrom(gainer) || leaf.keepsGuarantee(gainer))
+}
+
+// review gives up the preemptions that events have overtaken, newest first, and has the rest tried again.
+func (x *preemptor) review() {
+	// A gang's reservations stand or fall together.
+	var units [][]*reservation
+	seen := map[*ask]bool{}
+	for _, n := range x.nodes {
+		for _, r := range n.reservations {
+			switch k := r.ask; {
+			case !r.preempting || seen[k]:
+			case k.gang:
+				units, seen[k] = append(units, slices.Clone(k.reservations)), true
+			default:
+				units = append(units, []*reservation{r})
+			}
 		}
 	}
-	slices.SortFunc(claims, func(a, b *reservation) int { return cmp.Compare(b.serial, a.serial) })
-	// A claim is judged without its queue's later ones, as it was when it was made.
+	slices.SortFunc(units, func(a, b []*reservation) int { return cmp.Compare(b[0].serial, a[0].serial) })
+	// Each is judged without its queue's later ones, as it was when it was made.
 	later := map[*share]resource.Vector{}
-	for _, r := range claims {
-		k, n, leaf := r.ask, r.node, r.ask.demand.member.share
-		k.demand.project(&k.size, -1)
-		earlier := leaf.projected.Sub(later[leaf])
-		starved := s.cfg.Preemption.Enabled && leaf.loadAt(&earlier)+slack < 1
-		// Once its victims are evicted, only a maximum can stop it.
-		unjust := slices.ContainsFunc(n.victims, func(v *victim) bool { return !v.evicted && (!starved || !canSpare(v.Allocation, leaf)) })
-		if unjust || !leaf.willHaveQuota(&k.shape.need) {
-			s.cancel(r)
-			s.spareSurplus(n)
+	for _, unit := range units {
+		k, leaf := unit[0].ask, unit[0].ask.demand.leaf()
+		size := k.size.Times(int64(len(unit)))
+		k.demand.project(&size, -1)
+		starved := x.cfg.Preemption.Enabled && leaf.loadAt(new(leaf.projected.Sub(later[leaf])))+slack < 1
+		if !leaf.willHaveQuota(k.step()) || slices.ContainsFunc(unit, func(r *reservation) bool { return r.isUnjust(starved) }) {
+			x.abandon(unit)
 			continue
 		}
-		k.demand.project(&k.size, 1)
-		later[leaf] = later[leaf].Add(k.size)
-		s.clearQuota(r)
-		s.reopen(n)
+		k.demand.project(&size, 1)
+		later[leaf] = later[leaf].Add(size)
+		k.clearQuota()
+		for _, r := range unit {
+			r.node.reopen()
+		}
 	}
+}
+
+// isUnjust reports whether a victim that is not yet evicted should now be spared.
+func (r *reservation) isUnjust(starved bool) bool {
+	forced := slices.ContainsFunc(r.node.reservations, func(r *reservation) bool { return r.forced })
+	return slices.ContainsFunc(r.node.victims, func(v *victim) bool {
+		return !v.evicted && (!starved || !canSpare(v.Allocation, r.ask.demand.leaf(), forced))
+	})
+}
+
+func (x *preemptor) abandon(unit []*reservation) {
+	k := unit[0].ask
+	for _, r := range unit {
+		n := r.node
+		r.cancel()
+		for _, v := range n.spareSurplus() {
+			x.lose(v.Allocation, -1)
+		}
+	}
+	k.shape.partition.gangs.dismiss(k)
 }
 
 // willHaveQuota reports whether need fits under every maximum once preemption is done.
@@ -203,26 +263,26 @@ func (h *share) willHaveQuota(need *resource.Vector) bool {
 	return true
 }
 
-// clearQuota cancels the ordinary reservations that compete with a claim for room under a maximum.
-func (s *Scheduler) clearQuota(claim *reservation) {
-	for h := claim.ask.demand.member.share; h != nil; h = h.parent {
-		if !exceeds(&h.used, &claim.ask.shape.need, &h.limit) {
+// clearQuota cancels the ordinary reservations that compete with a preempting ask for room under a maximum.
+func (k *ask) clearQuota() {
+	for h := k.demand.leaf(); h != nil; h = h.parent {
+		if !exceeds(&h.used, &k.shape.need, &h.limit) {
 			continue
 		}
-		for _, r := range slices.Collect(h.partition.reservations) {
-			if !r.claimed && h.queue.contains(r.ask.app.queue) {
-				s.cancel(r)
+		for _, r := range slices.Collect(h.partition.reserver.all) {
+			if !r.preempting && h.queue.contains(r.ask.app.queue) {
+				r.cancel()
 			}
 		}
 	}
 }
 
-// shortfall returns what a node's reservation will still lack once its victims are gone.
+// shortfall returns what a node's preempting reservations will still lack once its victims are gone.
 // It is negative where there will be room to spare.
 func (n *Node) shortfall() resource.Vector {
 	short := n.allocated.Sub(n.capacity)
-	for _, r := range n.holds {
-		if r.claimed {
+	for _, r := range n.reservations {
+		if r.preempting {
 			add(&short, &r.ask.shape.need, 1)
 		}
 	}
@@ -232,29 +292,30 @@ func (n *Node) shortfall() resource.Vector {
 	return short
 }
 
-// spareSurplus lets off the warned containers whose room is no longer needed.
-func (s *Scheduler) spareSurplus(n *Node) {
+// spareSurplus lets off the warned containers whose room is no longer needed, and returns them.
+func (n *Node) spareSurplus() (spared []*victim) {
 	for _, v := range slices.Backward(slices.Clone(n.victims)) {
 		if !v.evicted && !v.isNeeded() {
 			v.spare()
-			v.project(1)
+			spared = append(spared, v)
 		}
 	}
+	return spared
 }
 
-// isNeeded reports whether a claim on its node would lack room, there or under a maximum, if it stayed.
+// isNeeded reports whether a reservation on its node would lack room, there or under a maximum, if it stayed.
 func (v *victim) isNeeded() bool {
 	n := v.Node
-	if !n.isClaimed() {
+	if !n.isPreempting() {
 		return false
 	}
 	short := n.shortfall().Add(v.Size)
-	return slices.ContainsFunc(n.holds, func(r *reservation) bool {
+	return slices.ContainsFunc(n.reservations, func(r *reservation) bool {
 		return exceeds(&short, &r.ask.shape.need, &resource.Vector{}) || r.awaitsQuota()
 	})
 }
 
-// awaitsQuota reports whether a claim must wait for victims to end before it fits under a maximum.
+// awaitsQuota reports whether a reservation must wait for victims to end before it fits under a maximum.
 func (r *reservation) awaitsQuota() bool {
-	return r.claimed && r.ask.demand.member.share.overMaximum(&r.ask.shape.need)
+	return r.preempting && r.ask.demand.leaf().overMaximum(&r.ask.shape.need)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"heddle/internal/resource"
+	"heddle/internal/waits"
 )
 
 var seeds = flag.Int("seeds", 60, "how many random histories to run")
@@ -48,11 +49,11 @@ func (h *history) randomQueues() string {
 			name, pick(h, "1w", "1w", "3w", "0w"), pick(h, "100%", "100%", "75%", "50%"), h.IntN(2), more)
 	}
 	leaf := func(name string) string {
-		return queue(name, pick(h, "", "", "ordering: fair", "minimum_user_share: 30%", "user_limit_factor: 1.5",
+		return queue(name, pick(h, "", "", "ordering: fair", "ordering: fifo", "minimum_user_share: 30%", "user_limit_factor: 1.5",
 			"am_share: 10%", "max_parallel_apps: 2", "preemptable: false", "user_weights: {ann: 0.5}"))
 	}
-	return fmt.Sprintf("{sharing: %s, %s labels: [ssd], preemption: {enabled: %t, grace: 2s}, queues: [%s, %s, %s]}",
-		pick(h, "dominant", "dominant", "memory"), pick(h, "", "", "minimum_allocation: {memory: 1g},", "user_max_parallel_apps: {ann: 2},"), h.IntN(4) > 0,
+	return fmt.Sprintf("{backfill: %t, sharing: %s, %s labels: [ssd], preemption: {enabled: %t, grace: 2s}, queues: [%s, %s, %s]}",
+		h.IntN(2) == 0, pick(h, "dominant", "dominant", "memory"), pick(h, "", "", "minimum_allocation: {memory: 1g},", "user_max_parallel_apps: {ann: 2},"), h.IntN(4) > 0,
 		leaf("a"), leaf(pick(h, "b", "b", "e")), queue("team", "queues: ["+leaf("c")+", "+leaf("d")+"]"))
 }
 
@@ -66,6 +67,7 @@ func (h *history) addNode() {
 	h.nodes = append(h.nodes, h.AddNode(h.clock, NodeSpec{
 		ID: id, Host: id, Rack: pick(h, "r1", "r2"), Label: pick(h, "", "", "", "", "ssd"),
 		Capacity: resource.Vector{pick[int64](h, 4096, 8192), pick[int64](h, 4, 8), pick[int64](h, 0, 0, 2)},
+		Features: pick(h, nil, []string{"images"}),
 	}))
 }
 
@@ -96,6 +98,8 @@ func (h *history) ask(a *App) {
 		request.Hosts, request.Strict = map[string]int32{pick(h, h.nodes...).ID(): 1 + h.Int32N(5)}, h.IntN(3) == 0
 		request.Racks = pick(h, nil, map[string]int32{"r1": 3})
 	}
+	request.Gang, request.TimeLimit = h.IntN(5) == 0, pick(h, 0, 0, time.Minute, time.Hour)
+	request.Features = pick(h, nil, nil, nil, nil, nil, []string{"images"})
 	h.request(a, request)
 }
 
@@ -186,6 +190,7 @@ func (h *history) schedule() (acted bool) {
 		need := h.counted(a.Size)
 		h.must(!exceeds(&a.Node.allocated, &need, &a.Node.capacity), "a node is over-committed")
 		h.wanted[a.App][key]--
+		h.must(a.Gang == 0 || a.App.asks[key] == nil, "a part of a gang was granted")
 		h.running = append(h.running, a)
 		h.log = append(h.log, describe(a))
 	}
@@ -194,11 +199,21 @@ func (h *history) schedule() (acted bool) {
 		h.log = append(h.log, fmt.Sprintf("warned %s in %s for %s in %s", describe(p.Victim), p.Victim.App.Queue(), p.For.ID(), p.For.Queue()))
 	}
 	for _, p := range decisions.Evicted {
-		at, warned := h.warned[p.Victim]
-		h.must(warned && h.clock.Sub(at) >= 2*time.Second, "evicted without a warning and its grace")
 		h.must(!slices.Contains(h.evicted, p.Victim), "evicted twice")
 		h.evicted = append(h.evicted, p.Victim)
-		h.checkLeftWithGuarantee(p.Victim.demand.member.share)
+		h.log = append(h.log, fmt.Sprintf("evicted %s for %s by cause %d", describe(p.Victim), p.For.ID(), p.Cause))
+		if p.Cause != Guarantee {
+			h.must(p.Victim.Master && !p.Victim.App.hasTasks(), "a deadlock cost an application its work")
+			continue
+		}
+		for member := range p.Victim.withGang {
+			h.must(member.evicted, "a part of a gang was evicted")
+		}
+		at, warned := h.warned[p.Victim]
+		h.must(warned && h.clock.Sub(at) >= 2*time.Second, "evicted without a warning and its grace")
+		if !p.For.protected { // otherwise it may have been the last resort
+			h.checkLeftWithGuarantee(p.Victim.demand.leaf())
+		}
 	}
 	require.NoError(h.t, h.Check())
 	h.checkAccounts()
@@ -217,13 +232,13 @@ func (h *history) must(ok bool, problem string) {
 func (h *history) checkLeftWithGuarantee(leaf *share) {
 	var left resource.Vector
 	for _, held := range h.running {
-		if held.demand.member.share == leaf && (held.victim == nil || !held.victim.evicted) {
+		if held.demand.leaf() == leaf && !held.evicted {
 			left = left.Add(held.Size)
 		}
 	}
 	for _, n := range h.nodes { // room that the queue has itself claimed counts as its own
-		for _, r := range n.holds {
-			if r.claimed && r.ask.demand.member.share == leaf {
+		for _, r := range n.reservations {
+			if r.preempting && r.ask.demand.leaf() == leaf {
 				left = left.Add(r.ask.size)
 			}
 		}
@@ -241,10 +256,10 @@ func (h *history) checkAccounts() {
 		h.must(pending == total, "pending containers are miscounted")
 		h.must(resource.Vector{}.Fits(h.Headroom(a)), "headroom is negative")
 	}
-	in := h.inquire(h.clock)
+	in := h.inspect(h.clock)
 	for _, a := range h.apps {
 		for _, k := range a.asks {
-			h.must(!a.active || in.askReason(k) != ReasonScheduling, "an ask that could be granted was left waiting")
+			h.must(!a.active || in.askReason(k) != waits.ReasonScheduling, "an ask that could be granted was left waiting")
 		}
 	}
 	for _, p := range h.partitions {
@@ -285,7 +300,7 @@ func (h *history) rest() {
 			continue
 		}
 		if h.NextDeadline().IsZero() {
-			h.must(h.WaitCounts(h.clock)[ReasonScheduling] == 0, "something that could start was left waiting")
+			h.must(h.WaitCounts(h.clock)[waits.ReasonScheduling] == 0, "something that could start was left waiting")
 			return
 		}
 		h.clock = h.NextDeadline()
@@ -309,19 +324,23 @@ func (h *history) drain() {
 	h.schedule()
 	root := h.Queues()[0]
 	h.must(root.Used.MemoryMib+root.Reserved.MemoryMib+root.Pending.MemoryMib == 0 && len(h.Reservations()) == 0, "something is left over")
-	h.must(len(h.hosts) == len(h.nodes) && len(h.partitions[0].shapes) == 0 && h.pending == 0, "an index has leaked")
+	h.must(len(h.hosts) == len(h.nodes) && len(h.partitions[0].shapes) == 0 && h.activator.pending == 0, "an index has leaked")
 }
 
 // checkImpossible is for a cluster on which only AMs run.
 func (h *history) checkImpossible(a *App) {
-	for _, wait := range h.Why(h.clock, a) {
+	for _, wait := range h.explain(a) {
 		h.must(wait.Message != "" && wait.Remedy != "", "a wait is not explained: "+wait.Reason)
-		h.must(!slices.Contains([]string{ReasonReserved, ReasonPreempting, ReasonClusterFull, ReasonLocality}, wait.Reason), "stuck on an idle cluster: "+wait.Message)
+		h.must(!slices.Contains([]string{waits.ReasonReserved, waits.ReasonPreempting, waits.ReasonClusterFull, waits.ReasonBehindGang, waits.ReasonLocality}, wait.Reason), "stuck on an idle cluster: "+wait.Message)
 	}
 	for _, k := range a.asks {
-		full, _ := k.demand.member.share.binding(&k.shape.need)
+		full, _ := k.demand.leaf().binding(&k.shape.need)
 		room := slices.ContainsFunc(h.nodes, func(n *Node) bool { return k.accepts(n) && k.shape.need.Fits(n.free) })
-		h.must(!a.active || !room || full != nil || h.overUserLimit(k.demand.member), "an ask that can be met was not")
+		if k.gang {
+			full, _ = k.demand.leaf().binding(k.step())
+			room = k.need().room(nil, k.count) >= k.count
+		}
+		h.must(!a.active || !room || full != nil || k.overUserLimit(), "an ask that can be met was not")
 	}
 }
 
@@ -363,9 +382,9 @@ func TestManyDifferentSizes(t *testing.T) {
 	require.Equal(t, 200, served)
 }
 
-func TestLineupFindsTheFirstOfAShape(t *testing.T) {
+func TestOrderedSetFindsTheFirstOfAShape(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
-	var l lineup[int]
+	var l orderedSet[int]
 	entries := make([]entry[int], 200)
 	for i := range entries {
 		entries[i] = newEntry(i, int64(i))

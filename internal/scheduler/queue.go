@@ -17,12 +17,16 @@ type queue struct {
 	children []*queue
 	shares   []*share // by partition
 	removed  bool
+	order    ordering
 	// maxSize is the configured maximum allocation, unlimited where there is none.
 	maxSize resource.Vector
 	// These counts include the queues beneath.
 	apps, activeApps int
 	appsByUser       map[string]int
 }
+
+// Config returns the configuration in force.
+func (s *Scheduler) Config() *queues.Config { return s.cfg }
 
 // Reconfigure replaces the configuration, wholly or not at all.
 // Applications in a queue that is gone run on there until they end.
@@ -37,20 +41,25 @@ func (s *Scheduler) Reconfigure(now time.Time, cfg *queues.Config) error {
 	reshape := cfg.MemoryOnly != s.cfg.MemoryOnly
 	apps := slices.Collect(s.apps.all)
 	for _, a := range apps {
-		s.detach(a)
+		a.detach()
 	}
 	s.configure(cfg)
 	for _, a := range apps {
-		s.attach(a, s.leafOrRemnant(a.queue.Path, a.queue.Policy))
+		a.attach(s.leafOrDraining(a.queue.Path, a.queue.Policy))
 	}
 	if reshape {
 		for _, a := range apps {
 			for _, k := range a.sortedAsks() {
-				s.reshape(k)
+				k.reshape()
 			}
 		}
 	}
-	s.reviewClaims()
+	s.preemptor.reviewSoon()
+	for _, p := range s.partitions {
+		for _, n := range p.reserver.reserved {
+			n.reopen() // backfill may have been turned on
+		}
+	}
 	return nil
 }
 
@@ -63,34 +72,34 @@ func copyCatalog(catalog *resource.Catalog) *resource.Catalog {
 }
 
 // configure builds an empty queue tree.
-func (s *Scheduler) configure(cfg *queues.Config) {
-	s.cfg, s.queues = cfg, map[string]*queue{}
-	s.minimum = s.vector(cfg.MinimumAllocation, 0)
-	s.root = s.addQueue(nil, cfg.Root)
-	for _, p := range s.partitions {
-		s.root.addShares(p)
+func (c *core) configure(cfg *queues.Config) {
+	c.cfg, c.queues = cfg, map[string]*queue{}
+	c.minimum = c.vector(cfg.MinimumAllocation, 0)
+	c.root = c.addQueue(nil, cfg.Root)
+	for _, p := range c.partitions {
+		c.root.addShares(p)
 	}
-	s.partition("")
+	c.partition("")
 	for _, label := range cfg.Labels() {
-		s.partition(label)
+		c.partition(label)
 	}
 }
 
-func (s *Scheduler) addQueue(parent *queue, spec *queues.Queue) *queue {
-	q := &queue{Queue: spec, parent: parent, maxSize: s.vector(spec.MaximumAllocation, unlimited), appsByUser: map[string]int{}}
-	s.queues[spec.Path] = q
+func (c *core) addQueue(parent *queue, spec *queues.Queue) *queue {
+	q := &queue{Queue: spec, parent: parent, order: orderingOf(&spec.Policy), maxSize: c.vector(spec.MaximumAllocation, unlimited), appsByUser: map[string]int{}}
+	c.queues[spec.Path] = q
 	if parent != nil {
 		parent.children = append(parent.children, q)
 	}
 	for _, child := range spec.Children {
-		s.addQueue(q, child)
+		c.addQueue(q, child)
 	}
 	return q
 }
 
 // addShares gives q and the queues beneath it their shares of a partition.
 func (q *queue) addShares(p *partition) {
-	h := &share{queue: q, partition: p, users: map[string]*member{}, contenders: map[*demand]struct{}{}}
+	h := &share{queue: q, partition: p, users: map[string]*user{}, needs: map[need]int{}, mayGain: map[*demand]struct{}{}}
 	q.shares = append(q.shares, h)
 	if q.parent == nil {
 		p.root = h
@@ -104,44 +113,44 @@ func (q *queue) addShares(p *partition) {
 	}
 }
 
-// remnantName is the leaf that takes the applications of a queue that has become a parent.
-const remnantName = "(draining)"
+// drainingName is the leaf that takes the applications of a queue that has become a parent.
+const drainingName = "(draining)"
 
-// leafOrRemnant returns the leaf at path. If the configuration has none, it makes
+// leafOrDraining returns the leaf at path. If the configuration has none, it makes
 // one with no guarantee, in which existing applications can finish.
-func (s *Scheduler) leafOrRemnant(path string, policy queues.Policy) *queue {
-	if q := s.queues[path]; q != nil && q.IsLeaf() {
+func (c *core) leafOrDraining(path string, policy queues.Policy) *queue {
+	if q := c.queues[path]; q != nil && q.IsLeaf() {
 		return q
 	} else if q != nil {
-		return s.leafOrRemnant(path+"."+remnantName, policy)
+		return c.leafOrDraining(path+"."+drainingName, policy)
 	}
-	if former, ok := strings.CutSuffix(path, "."+remnantName); ok && s.queues[former] != nil && s.queues[former].IsLeaf() {
-		return s.queues[former]
+	if former, ok := strings.CutSuffix(path, "."+drainingName); ok && c.queues[former] != nil && c.queues[former].IsLeaf() {
+		return c.queues[former]
 	}
-	parent := s.root
+	parent := c.root
 	for i := range path {
-		if q := s.queues[path[:i]]; path[i] == '.' && q != nil && !q.IsLeaf() {
+		if q := c.queues[path[:i]]; path[i] == '.' && q != nil && !q.IsLeaf() {
 			parent = q
 		}
 	}
 	policy.Stopped, policy.UserLimitFactor = true, queues.NoUserLimit
-	q := s.addQueue(parent, &queues.Queue{
+	q := c.addQueue(parent, &queues.Queue{
 		Name: path[strings.LastIndex(path, ".")+1:], Path: path, Policy: policy,
 		MaxApplications: queues.Unlimited, MaxParallelApps: queues.Unlimited,
 	})
 	q.removed = true
-	for _, p := range s.partitions {
+	for _, p := range c.partitions {
 		q.addShares(p)
 	}
 	return q
 }
 
 // dropIfDrained forgets a removed queue once its last application has left.
-func (s *Scheduler) dropIfDrained(q *queue) {
+func (c *core) dropIfDrained(q *queue) {
 	if !q.removed || q.apps > 0 {
 		return
 	}
-	delete(s.queues, q.Path)
+	delete(c.queues, q.Path)
 	q.parent.children = without(q.parent.children, q)
 	for _, h := range q.shares {
 		h.parent.children = without(h.parent.children, h)
@@ -155,7 +164,8 @@ func (q *queue) sortedUsers() []string {
 
 // tally adds to a count, and forgets it at zero.
 func tally[K comparable](counts map[K]int, key K, change int) {
-	if counts[key] += change; counts[key] == 0 {
+	counts[key] += change
+	if counts[key] == 0 {
 		delete(counts, key)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/queues"
 	"heddle/internal/resource"
+	"heddle/internal/waits"
 )
 
 // TestScenarios runs the files in testdata. A step is one or more lines of
@@ -22,13 +23,13 @@ import (
 //
 //	cluster [xml]   starts afresh, with the queue file on the lines beneath (for xml, key=value)
 //	apply, plan     take a queue file in the same way
-//	node NAME... memory= vcores= gpu= label= rack= host=
+//	node NAME... memory= vcores= gpu= label= rack= host= features=
 //	unusable NODE why=, usable NODE, remove-node NODE
 //	app NAME queue= user= groups= am= priority= label= lifetime= expects= recovered
-//	ask APP count= memory= vcores= gpu= priority= hosts= racks= strict label=
-//	release APP count= node= (its oldest tasks), kill-evicted, finish APP
+//	ask APP count= memory= vcores= gpu= priority= hosts= racks= strict label= gang limit= features=
+//	release APP count= node= (its oldest tasks), kill-evicted count= restart (AMs), finish APP
 //	blacklist APP add= remove=, move APP queue= priority= by=, sleep DURATION
-//	why APP, headroom APP, show-app APP, queues, nodes (these print after the decisions)
+//	why APP, when APP, headroom APP, show-app APP, queues, nodes (these print after the decisions)
 func TestScenarios(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var w *world
@@ -168,9 +169,11 @@ func (w *world) event(l line) bool {
 	case "app":
 		err = w.submit(name, l)
 	case "ask":
+		limit, _ := time.ParseDuration(l.text("limit"))
 		err = w.Ask(w.clock, a, Ask{
 			Priority: int32(l.number("priority", 0)), Size: l.size("memory", 1), Count: l.number("count", 1),
 			Hosts: l.places("hosts"), Racks: l.places("racks"), Strict: l.has("strict"), Label: l.text("label"),
+			Gang: l.has("gang"), TimeLimit: limit, Features: l.values("features"),
 		})
 	case "release":
 		w.release(a, l.number("count", 1), w.nodes[l.text("node")])
@@ -178,6 +181,10 @@ func (w *world) event(l line) bool {
 		count := l.number("count", len(w.evicted))
 		for _, victim := range w.evicted[:count] {
 			w.Release(w.clock, victim)
+			if victim.Master && l.has("restart") {
+				w.WithdrawAsks(w.clock, victim.App)
+				w.AskMaster(w.clock, victim.App)
+			}
 		}
 		w.evicted = w.evicted[count:]
 	case "finish":
@@ -202,6 +209,7 @@ func (w *world) addNodes(l line) {
 		if len(arg.Vals) == 0 {
 			w.nodes[arg.Key] = w.AddNode(w.clock, NodeSpec{
 				ID: arg.Key, Host: cmp.Or(l.text("host"), arg.Key), Rack: l.text("rack"), Label: l.text("label"), Capacity: l.size("memory", 100),
+				Features: l.values("features"),
 			})
 		}
 	}
@@ -298,8 +306,16 @@ func (w *world) printReservations() {
 func (w *world) answer(l line) {
 	switch l.cmd {
 	case "why":
-		for _, wait := range w.Why(w.clock, w.byName[l.args[0].Key]) {
+		for _, wait := range w.explain(w.byName[l.args[0].Key]) {
 			w.printWait(l.args[0].Key, wait)
+		}
+	case "when":
+		for _, wait := range w.Why(w.clock, w.byName[l.args[0].Key]) {
+			start := "at a time that is not known"
+			if !wait.ExpectedStart.IsZero() {
+				start = "in " + wait.ExpectedStart.Sub(w.clock).String()
+			}
+			w.printf("%s is number %d in line, and starts %s", l.args[0].Key, wait.Place, start)
 		}
 	case "headroom":
 		w.printf("headroom of %s: %s", l.args[0].Key, mib(w.Headroom(w.byName[l.args[0].Key])[resource.Memory]))
@@ -331,6 +347,10 @@ func summarize(q *heddlev1.Queue) string {
 		text += ", " + q.State.String()
 	}
 	return text
+}
+
+func (w *world) explain(a *App) []*heddlev1.Wait {
+	return waits.Explain(w.Why(w.clock, a), w.cfg, w.catalog)
 }
 
 func (w *world) printWait(app string, wait *heddlev1.Wait) {

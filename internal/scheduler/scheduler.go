@@ -1,14 +1,18 @@
-// Package scheduler decides which container runs where: queues, limits,
-// placement, reservation and preemption, and the reason for every wait.
+// Package scheduler decides which container runs where. docs/scheduler.md describes
+// its data structures and invariants.
 //
 // It is pure. Callers report events along with the time, then call Schedule;
 // the same events give the same decisions. It is not safe for concurrent use.
 //
 // Each node label is a partition with its own nodes and its own tree of shares,
-// one for each queue. Waiting asks hang in that tree: share, member (a user in
-// a leaf), demand (an application), ask. Every level knows the set of container
-// shapes that wait beneath it, and the partition knows the shapes for which
-// there may be room, so that finding the next ask never visits a blocked one.
+// one for each queue. Waiting asks hang in that tree: share, user, demand (an
+// application), ask. Every level knows the set of container shapes that wait beneath
+// it, and the partition knows the shapes for which there may be room, so that finding
+// the next ask never visits a blocked one.
+//
+// Each kind of decision has a type: an ordering says whose turn it is, the placer
+// picks a node, the reserver and gangs collect room, the preemptor takes it back, and
+// masterGate and deadlocks keep ApplicationMasters from blocking what they wait for.
 package scheduler
 
 import (
@@ -20,37 +24,18 @@ import (
 
 // Scheduler holds the queues, nodes and applications of one cluster.
 type Scheduler struct {
-	cfg     *queues.Config
-	catalog *resource.Catalog
-	minimum resource.Vector // asks are rounded up to a multiple of it
-	largest resource.Vector // the most of each resource that any node has had
-
-	root       *queue
-	queues     map[string]*queue
-	partitions []*partition
-	labels     map[string]*partition
-	hosts      places // by host name and by node ID
-	racks      places
-	apps       lineup[*App]   // in order of submission
-	activeApps map[string]int // by user
-
-	now       time.Time
-	serial    int64
-	freed     []*Node      // nodes with new room, not yet offered
-	delayed   lineup[*ask] // asks that hold out for a place, by when they stop
-	admitting bool         // some share has pending applications to look at
-	pending   int          // applications that are not active
-	readmitAt time.Time
-	preemptor preemptor
-	decisions Decisions
-	inquiry   *inquiry // nil once anything has changed
-
-	spareAsks  pool[ask]
-	spareHolds pool[reservation]
+	*core
+	admission  admission
+	preemptor  preemptor
+	deadlocks  deadlocks
+	histories  map[string]*userHistory // by user
+	agedAt     instant
+	inspection *inspection // nil once anything has changed
 }
 
 // Decisions is what one call of Schedule decided. The slices are valid until the next call.
 type Decisions struct {
+	// Granted has all the containers of a gang, or none.
 	Granted []*Allocation
 	// Warned containers are evicted after the grace period, unless the need passes.
 	// Evicted ones keep their resources until they are released.
@@ -66,25 +51,20 @@ func New(cfg *queues.Config, catalog *resource.Catalog) (*Scheduler, error) {
 }
 
 func empty(cfg *queues.Config, catalog *resource.Catalog) *Scheduler {
-	s := &Scheduler{
-		catalog:    catalog,
-		labels:     map[string]*partition{},
-		hosts:      places{},
-		racks:      places{},
-		activeApps: map[string]int{},
+	c := &core{catalog: catalog, labels: map[string]*partition{}, hosts: places{}, racks: places{}}
+	c.activator = activator{core: c, activeByUser: map[string]int{}, retryAt: never}
+	c.configure(cfg)
+	return &Scheduler{
+		core: c, admission: admission{c}, histories: map[string]*userHistory{},
+		preemptor: preemptor{core: c, searchAt: never, evictAt: never},
+		deadlocks: deadlocks{core: c, checkAt: never},
 	}
-	s.configure(cfg)
-	return s
 }
 
 // begin starts every call that changes anything.
 func (s *Scheduler) begin(now time.Time) {
-	s.now, s.inquiry = now, nil
-}
-
-func (s *Scheduler) nextSerial() int64 {
-	s.serial++
-	return s.serial
+	s.setTime(now)
+	s.inspection = nil
 }
 
 // Schedule makes every decision that the events so far allow.
@@ -92,101 +72,56 @@ func (s *Scheduler) Schedule(now time.Time) Decisions {
 	s.begin(now)
 	s.decisions = Decisions{s.decisions.Granted[:0], s.decisions.Warned[:0], s.decisions.Evicted[:0]}
 	s.resize()
-	s.activatePending()
-	s.endDelays()
+	s.activator.run()
+	if s.clock.since(s.agedAt) >= ageingInterval {
+		s.agedAt = s.clock
+		age(s.activator.active)
+	}
 	s.allocate()
-	if s.preempt() {
+	if s.preemptor.run() {
 		s.allocate()
 	}
-	s.inquiry = nil
+	if s.deadlocks.run() {
+		s.activator.run()
+		s.allocate()
+	}
 	return s.decisions
 }
 
 // NextDeadline returns when Schedule must run again even if nothing happens; zero for never.
 func (s *Scheduler) NextDeadline() time.Time {
-	deadline := earliest(s.readmitAt, earliest(s.preemptor.searchAt, s.preemptor.evictAt))
-	if e := s.delayed.first(allShapes); e != nil {
-		return earliest(deadline, e.item.delayEnd)
+	next := min(s.activator.retryAt, s.preemptor.searchAt, s.preemptor.evictAt, s.deadlocks.checkAt)
+	for _, p := range s.partitions {
+		next = min(next, p.placer.nextDelayEnd(), p.gangs.replanAt)
 	}
-	return deadline
-}
-
-// earliest returns the earlier of two times, zero being never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func (s *Scheduler) due(deadline time.Time) bool {
-	return !deadline.IsZero() && !s.now.Before(deadline)
+	return s.timeOf(next)
 }
 
 // allocate gives new room first to reservations, which have already won their turn, then to other asks.
 func (s *Scheduler) allocate() {
-	for i := 0; i < len(s.freed); i++ {
-		s.freed[i].freed = false
-		s.offer(s.freed[i])
-	}
-	s.freed = s.freed[:0]
-	for _, p := range s.partitions {
-		if !p.changed {
-			continue
+	for again := true; again; again = len(s.freed) > 0 {
+		s.offerFreed()
+		for _, p := range s.partitions {
+			p.gangs.review()
+			p.placer.endDelays()
+			if p.changed && len(s.freed) == 0 {
+				p.serveWaiting()
+				s.preemptor.watch(p)
+				s.deadlocks.watch()
+			}
 		}
-		p.yielded = 0
-		for k := p.root.next(p.live()); k != nil; k = p.root.next(p.live()) {
-			s.serve(k)
-		}
-		p.changed = false
-		s.watchForStarvation(p)
 	}
 }
 
-// serve acts on the ask whose turn it is. Every outcome is progress: a grant, a
-// reservation, or something taken out of the running until an event brings it back.
-func (s *Scheduler) serve(k *ask) {
-	p := k.shape.partition
-	n := s.findRoom(k)
-	fit := n != nil
-	if !fit {
-		n = s.findReservable(k)
+// offerFreed shows the nodes with new room to reservations: their own, then a gang's, then any.
+func (c *core) offerFreed() {
+	for i := 0; i < len(c.freed); i++ {
+		n := c.freed[i]
+		n.freed = false
+		n.partition.reserver.fill(n)
+		if !n.partition.gangs.firstRefusal(n) {
+			n.partition.reserver.offer(n)
+		}
 	}
-	switch {
-	case n == nil:
-	case s.holdBack(k):
-		return
-	case fit:
-		s.grant(k, n)
-		return
-	case k.app.reservations < s.reservationCap(p):
-		s.reserve(k, n)
-		return
-	default:
-		p.yield(k.shape)
-	}
-	if p.live()&k.shape.bit != 0 {
-		s.parkForRoom(k)
-	}
-}
-
-// holdBack reports whether a limit stops the ask, and if so takes what it stops out of the running.
-func (s *Scheduler) holdBack(k *ask) bool {
-	m := k.demand.member
-	if s.overUserLimit(m) {
-		m.block()
-		return true
-	}
-	full, hopeless := m.share.binding(&k.shape.need)
-	switch {
-	case full == nil:
-		return false
-	case hopeless:
-		s.park(k, &full.parked)
-	default:
-		// Later asks wait too, or small ones would take the room for ever.
-		full.blockedBy = k
-		full.publish()
-	}
-	return true
+	c.freed = c.freed[:0]
 }

@@ -26,22 +26,28 @@ type share struct {
 	masters   resource.Vector // the part of used that AMs hold
 	amUsed    resource.Vector // the AMs of active applications, running or not
 	parked    askSet          // asks that do not fit under the maximum beside the AMs
+	needs     map[need]int    // of the applications here whose AMs run
 	projected resource.Vector // what it will hold once preemption is done; valid during a search
 
 	// The rest is for leaves.
-	users        map[string]*member
-	askers       []*member // the users with unmet asks
-	askersUsed   resource.Vector
-	askersWeight int64 // in thousandths
-	blockedUsers int
-	// contenders holds the demands that preemption may be able to help, unless nodesChanged.
-	contenders   map[*demand]struct{}
+	users         map[string]*user
+	askers        []*user // the users with unmet asks
+	askersUsed    resource.Vector
+	askersWeight  int64 // in thousandths
+	blockedUsers  int
+	overUserLimit askSet // of users who hold only AMs, and so must not be blocked as a whole
+	allocated     resource.Vector
+	reservations  int
+	taskSeconds   average
+	// mayGain holds the demands that preemption may be able to help, unless nodesChanged.
+	mayGain      map[*demand]struct{}
 	nodesChanged bool
-	pendingApps  lineup[*App]
+	pendingApps  orderedSet[*App]
 	leastMaster  resource.Vector // no pending application's AM is smaller
 	// While admitting, the pending applications after admitAfter are to be looked at.
-	admitting  bool
-	admitAfter rank
+	admitting     bool
+	admitAfter    rank
+	lastAdmission int64 // the latest turn that has been let in
 }
 
 // noGuarantee is added to the load of a share that has none, so that it goes after all that do.
@@ -49,7 +55,7 @@ const noGuarantee = 1e9
 
 func (h *share) loadAt(used *resource.Vector) float64 {
 	if h.entitled[resource.Memory] == 0 {
-		return noGuarantee + h.partition.counted.dominant(used)
+		return noGuarantee + h.partition.whole.dominant(used)
 	}
 	return h.entitled.dominant(used)
 }
@@ -79,16 +85,30 @@ func (h *share) next(live mask) *ask {
 		}
 		h = best
 	}
-	var best *entry[*demand]
-	for _, m := range h.askers {
-		if m.waiting&live == 0 {
+	return h.nextDemand(live).asks.first(live).item
+}
+
+// nextDemand returns the application whose turn it is in a leaf.
+func (h *share) nextDemand(live mask) (best *demand) {
+	var least rank
+	ranked := false
+	for _, u := range h.askers {
+		if u.waiting&live == 0 {
 			continue
 		}
-		if e := m.demands.first(live); best == nil || e.rank.before(&best.rank) {
-			best = e
+		d := u.demands.first(live).item
+		if best == nil {
+			best = d
+			continue
+		}
+		if !ranked {
+			least, ranked = h.queue.order.standing(best), true
+		}
+		if standing := h.queue.order.standing(d); standing.before(&least) {
+			best, least = d, standing
 		}
 	}
-	return best.item.asks.first(live).item
+	return best
 }
 
 // publish passes a change in what waits here up the tree.
@@ -99,8 +119,8 @@ func (h *share) publish() {
 			for _, child := range h.children {
 				waiting |= child.waiting
 			}
-			for _, m := range h.askers {
-				waiting |= m.waiting
+			for _, u := range h.askers {
+				waiting |= u.waiting
 			}
 		}
 		if waiting == h.waiting {
@@ -148,34 +168,32 @@ func (h *share) overMaximum(need *resource.Vector) bool {
 	return false
 }
 
+// overMaximumWith is overMaximum as it would be with more in use.
+func (h *share) overMaximumWith(more, need *resource.Vector) bool {
+	for ; h != nil; h = h.parent {
+		if h.capped && exceeds(new(h.used.Add(*more)), need, &h.limit) {
+			return true
+		}
+	}
+	return false
+}
+
+func (h *share) chargeMasters(size *resource.Vector, sign int64) {
+	h.partition.gate.changed(sign < 0)
+	for ; h != nil; h = h.parent {
+		add(&h.masters, size, sign)
+		if sign < 0 {
+			h.parked.wake()
+		}
+	}
+}
+
 // reach returns the most that h could hold, given its maximum and what other queues hold now.
 func (h *share) reach() resource.Vector {
 	if h.parent == nil {
 		return h.maximum
 	}
 	return h.maximum.Min(nonNegative(h.parent.reach().Sub(h.parent.used).Add(h.used)))
-}
-
-// chargeUse adds or removes an application's use, allocated or reserved, at every level.
-func (s *Scheduler) chargeUse(d *demand, size *resource.Vector, sign int64) {
-	m := d.member
-	leaf := m.share
-	add(&m.used, size, sign)
-	if m.asking > 0 {
-		add(&leaf.askersUsed, size, sign)
-	}
-	for h := leaf; h != nil; h = h.parent {
-		add(&h.used, size, sign)
-		h.load = h.loadAt(&h.used)
-	}
-	leaf.unblock()
-	s.reviewUsers(leaf)
-	if sign < 0 && s.pending > 0 && s.readmitAt.IsZero() {
-		s.readmitAt = s.now.Add(readmitDelay)
-	}
-	if leaf.queue.Fair {
-		d.publish()
-	}
 }
 
 // each visits h and every share beneath it, parents first.

@@ -4,7 +4,6 @@ import (
 	"math"
 	"slices"
 
-	"heddle/internal/queues"
 	"heddle/internal/resource"
 )
 
@@ -63,6 +62,21 @@ func overruns(used, need, limit *resource.Vector) bool {
 	return false
 }
 
+// copies returns how many times need fits in room.
+func copies(need, room *resource.Vector) int {
+	most := int64(math.MaxInt32)
+	for i := range need {
+		if need[i] == 0 {
+			continue
+		}
+		if room[i] < need[i] {
+			return 0
+		}
+		most = min(most, room[i]/need[i])
+	}
+	return int(most)
+}
+
 // covered returns the least fraction of any needed resource that room holds: 1 if need fits.
 func covered(need, room *resource.Vector) float64 {
 	least := 1.0
@@ -90,28 +104,11 @@ func (whole *fractions) dominant(used *resource.Vector) float64 {
 
 func nonNegative(v resource.Vector) resource.Vector { return v.Max(resource.Vector{}) }
 
-// vector converts an amount whose names are declared, with absent for the resources it leaves out.
-func (s *Scheduler) vector(amount queues.Amount, absent int64) (v resource.Vector) {
-	for i := range v {
-		v[i] = absent
+func toInt(b bool) int {
+	if b {
+		return 1
 	}
-	if len(amount) == 0 {
-		return v
-	}
-	for i, name := range s.catalog.Names() {
-		if quantity, ok := amount[name]; ok {
-			v[i] = quantity
-		}
-	}
-	return v
-}
-
-// counted returns the part of a size that decisions take into account.
-func (s *Scheduler) counted(size resource.Vector) resource.Vector {
-	if s.cfg.MemoryOnly {
-		size[resource.VCores] = 0
-	}
-	return size
+	return 0
 }
 
 // without removes an item from a short list, keeping the order.

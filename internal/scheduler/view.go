@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"slices"
 
 	"heddle/api/heddlev1"
@@ -10,8 +11,8 @@ import (
 
 // usage sums what applications hold and ask for. Views work it out afresh, so it cannot drift.
 type usage struct {
-	allocated, reserved, pending, masters resource.Vector
-	running, holds, unmet, active, apps   int
+	allocated, reserved, pending, masters      resource.Vector
+	running, reservations, unmet, active, apps int
 }
 
 func (u *usage) include(a *App) {
@@ -22,7 +23,7 @@ func (u *usage) include(a *App) {
 		u.unmet += d.unmet
 	}
 	u.running += len(a.allocations)
-	u.holds += a.reservations
+	u.reservations += a.reservations
 	u.apps++
 	if a.active {
 		u.active++
@@ -53,6 +54,7 @@ func (s *Scheduler) Queues() (views []*heddlev1.Queue) {
 			usageOf(q, "").include(a)
 		}
 	}
+	s.root.limitReserved(func(q *queue) *usage { return usageOf(q, "") })
 	s.root.shares[0].each(func(h *share) {
 		view := s.queueView(h.queue, usageOf(h.queue, ""))
 		for _, user := range h.queue.sortedUsers() {
@@ -63,26 +65,48 @@ func (s *Scheduler) Queues() (views []*heddlev1.Queue) {
 	return views
 }
 
-func (s *Scheduler) queueView(q *queue, u *usage) *heddlev1.Queue {
+// limitReserved sums up what is reserved at and beneath q. A reservation that waits for its own queue's
+// containers to end takes over their part of the maximum, so that part is not counted twice.
+func (q *queue) limitReserved(usageOf func(*queue) *usage) resource.Vector {
+	u := usageOf(q)
+	if len(q.children) > 0 {
+		u.reserved = resource.Vector{}
+	}
+	for _, child := range q.children {
+		u.reserved = u.reserved.Add(child.limitReserved(usageOf))
+	}
+	if q.parent != nil {
+		var maximum resource.Vector
+		for _, h := range q.shares {
+			if q.MayUse(h.partition.label) {
+				maximum = maximum.Add(h.maximum)
+			}
+		}
+		u.reserved = u.reserved.Min(nonNegative(maximum.Sub(u.allocated)))
+	}
+	return u.reserved
+}
+
+func (c *core) queueView(q *queue, u *usage) *heddlev1.Queue {
 	var guarantee, maximum, amLimit resource.Vector
 	for _, h := range q.shares {
 		if q.parent == nil || q.MayUse(h.partition.label) {
-			guarantee, maximum, amLimit = guarantee.Add(h.guarantee), maximum.Add(h.maximum), amLimit.Add(s.amLimit(h))
+			guarantee, maximum, amLimit = guarantee.Add(h.guarantee), maximum.Add(h.maximum), amLimit.Add(h.amLimit())
 		}
 	}
-	proto := s.catalog.Proto
+	proto := c.catalog.Proto
 	view := &heddlev1.Queue{
 		Path: q.Path, Leaf: q.IsLeaf(), State: q.state(), Ordering: q.ordering(), Priority: q.Priority,
 		Guarantee: proto(guarantee), Maximum: proto(maximum),
 		Used: proto(u.allocated), Reserved: proto(u.reserved), Pending: proto(u.pending),
-		ContainersRunning: int32(u.running), ContainersReserved: int32(u.holds), ContainersPending: int32(min(u.unmet, queues.Unlimited)),
+		ContainersRunning: int32(u.running), ContainersReserved: int32(u.reservations), ContainersPending: int32(min(u.unmet, queues.Unlimited)),
 		AppsActive: int32(u.active), AppsPending: int32(u.apps - u.active),
-		MaximumAllocation: proto(s.maximumAllocation(q)), Labels: q.Labels, DefaultLabel: q.DefaultLabel,
+		MaximumAllocation: proto(c.maximumAllocation(q)), Labels: q.Labels, DefaultLabel: q.DefaultLabel,
 		SubmitAcl: q.Submit.String(), AdminAcl: q.Administer.String(),
-		Preemptable: q.Preemptable && s.cfg.Preemption.Enabled,
+		Preemptable: q.Preemptable && c.cfg.Preemption.Enabled,
 		AmUsed:      proto(u.masters), AmLimit: proto(amLimit), AmShare: q.AMShare,
-		MaxApplications:         int32(min(q.MaxApplications, s.root.MaxApplications, queues.Unlimited)),
-		MaxApplicationsPerUser:  int32(min(q.maxAppsPerUser(), s.root.MaxApplications, queues.Unlimited)),
+		MaxApplications:         int32(min(q.MaxApplications, c.root.MaxApplications, queues.Unlimited)),
+		MaxApplicationsPerUser:  int32(min(q.maxAppsPerUser(), c.root.MaxApplications, queues.Unlimited)),
 		MinimumUserLimitPercent: q.MinimumUserShare * 100, UserLimitFactor: q.UserLimitFactor,
 		DefaultAppPriority: q.DefaultAppPriority, MaxLifetimeMs: q.MaxLifetime.Milliseconds(), DefaultLifetimeMs: q.Lifetime(0).Milliseconds(),
 	}
@@ -141,88 +165,71 @@ func (q *queue) state() heddlev1.Queue_State {
 
 func (q *queue) ordering() string {
 	switch {
-	case q.IsLeaf() && q.Fair:
-		return "fair"
 	case q.IsLeaf():
-		return "fifo"
+		return string(q.Ordering)
 	case q.ChildrenByPriority && slices.ContainsFunc(q.children, func(child *queue) bool { return child.Priority != 0 }):
 		return "priority-utilization"
 	}
 	return "utilization"
 }
 
-func (s *Scheduler) userView(q *queue, name string, u *usage) *heddlev1.QueueUser {
+func (c *core) userView(q *queue, name string, u *usage) *heddlev1.QueueUser {
 	view := &heddlev1.QueueUser{
-		Name: name, Used: s.catalog.Proto(u.allocated), AmUsed: s.catalog.Proto(u.masters),
+		Name: name, Used: c.catalog.Proto(u.allocated), AmUsed: c.catalog.Proto(u.masters),
 		AppsActive: int32(u.active), AppsPending: int32(u.apps - u.active), Weight: q.UserWeight(name),
 	}
 	var limit resource.Vector
 	for _, h := range q.shares {
-		if m := h.users[name]; m != nil {
-			limit = limit.Add(s.userLimit(m))
-			view.Asking = view.Asking || m.asking > 0
+		if member := h.users[name]; member != nil {
+			limit = limit.Add(member.limit())
+			view.Asking = view.Asking || member.asking > 0
 		}
 	}
-	view.Limit = s.catalog.Proto(limit)
+	view.Limit = c.catalog.Proto(limit)
 	return view
 }
 
 // Reservations describes the reservation of each reserved node, oldest first.
 func (s *Scheduler) Reservations() (views []*heddlev1.Reservation) {
-	var firsts []*reservation
+	var nodes []*Node
 	for _, p := range s.partitions {
-		for r := range p.reservations {
-			if r.node.holds[0] == r {
-				firsts = append(firsts, r)
-			}
-		}
+		nodes = append(nodes, p.reserver.reserved...)
 	}
-	slices.SortFunc(firsts, func(a, b *reservation) int { return int(a.serial - b.serial) })
-	for _, r := range firsts {
-		views = append(views, s.reservationView(r.node))
+	slices.SortFunc(nodes, func(a, b *Node) int { return cmp.Compare(a.reservations[0].serial, b.reservations[0].serial) })
+	for _, n := range nodes {
+		views = append(views, n.reservationView())
 	}
 	return views
 }
 
-func (s *Scheduler) reservationView(n *Node) *heddlev1.Reservation {
+func (n *Node) reservationView() *heddlev1.Reservation {
 	var size resource.Vector
-	for _, r := range n.holds {
+	for _, r := range n.reservations {
 		add(&size, &r.ask.size, 1)
 	}
-	a := n.holds[0].ask.app
+	p, first := n.partition, n.reservations[0]
+	a := first.ask.app
 	return &heddlev1.Reservation{
-		AppId: a.spec.ID, User: a.spec.User.Name, Queue: a.queue.Path, NodeId: n.id, SinceAtMs: n.holds[0].since.UnixMilli(),
-		Size: s.catalog.Proto(size), Missing: s.catalog.Proto(nonNegative(s.counted(size).Sub(n.free))),
+		AppId: a.spec.ID, User: a.spec.User.Name, Queue: a.queue.Path, NodeId: n.id, SinceAtMs: p.timeOf(first.since).UnixMilli(),
+		Size: p.catalog.Proto(size), Missing: p.catalog.Proto(nonNegative(p.counted(size).Sub(n.free))),
 	}
 }
 
 // ReservedIdle returns the free room on reserved nodes: what reservations keep idle.
 func (s *Scheduler) ReservedIdle() (idle resource.Vector) {
 	for _, p := range s.partitions {
-		for r := range p.reservations {
-			if r.node.holds[0] == r {
-				add(&idle, &r.node.free, 1)
-			}
+		for _, n := range p.reserver.reserved {
+			add(&idle, &n.free, 1)
 		}
 	}
 	return idle
 }
 
-func (s *Scheduler) askView(k *ask) *heddlev1.Ask {
+func (k *ask) view() *heddlev1.Ask {
+	p := k.shape.partition
 	return &heddlev1.Ask{
-		Priority: k.key.priority, RequestId: k.key.requestID, Size: s.catalog.Proto(k.key.size), Count: int32(k.count),
+		Priority: k.key.priority, RequestId: k.key.requestID, Size: p.catalog.Proto(k.key.size), Count: int32(k.count),
 		Hosts: k.hosts[:min(len(k.hosts), maxListed)].counts(), Racks: k.racks[:min(len(k.racks), maxListed)].counts(),
-		Strict: k.strict, Label: k.shape.partition.label,
+		Strict: k.strict, Label: p.label, Gang: k.gang, TimeLimitMs: k.timeLimit.Milliseconds(), Features: k.features,
 	}
-}
-
-func (w wishes) counts() map[string]int32 {
-	if len(w) == 0 {
-		return nil
-	}
-	counts := map[string]int32{}
-	for _, wish := range w {
-		counts[wish.name] = wish.left
-	}
-	return counts
 }

@@ -17,10 +17,11 @@ import (
 
 // Limits that keep a simulation within memory.
 const (
-	maxNodes = 100_000
-	maxJobs  = 100_000
-	maxTasks = 10_000_000
-	maxTime  = 365 * 24 * time.Hour
+	maxNodes     = 100_000
+	maxJobs      = 500_000
+	maxTasks     = 20_000_000
+	maxTime      = 10 * 365 * 24 * time.Hour
+	maxFileBytes = 128 << 20
 )
 
 // Scenario is a simulation's input.
@@ -66,6 +67,8 @@ type Job struct {
 	Copies   *int          `yaml:"copies"`
 	Every    time.Duration `yaml:"every"`
 	Master   Size          `yaml:"am"`
+	// Announce says whether it names its sizes when it is submitted, as Spark does not. The default is true.
+	Announce *bool `yaml:"announce"`
 	// Stages run one after another.
 	Stages []Stage `yaml:"stages"`
 }
@@ -77,6 +80,10 @@ type Stage struct {
 	Duration time.Duration `yaml:"duration"`
 	// Jitter makes each task up to this much shorter or longer.
 	Jitter queues.Fraction `yaml:"jitter"`
+	// Gang has the tasks start together, and run again together if they are preempted.
+	Gang bool `yaml:"gang"`
+	// A task that reaches TimeLimit is stopped, and its job fails once the stage is over.
+	TimeLimit time.Duration `yaml:"time_limit"`
 }
 
 func orOne(count *int) int { return *cmp.Or(count, new(1)) }
@@ -93,16 +100,26 @@ func (n *Nodes) capacity() *heddlev1.Resource {
 func (j *Job) masterSize() *heddlev1.Resource { return j.Master.proto(128*resource.MiB, 0) }
 func (s *Stage) taskSize() *heddlev1.Resource { return s.Size.proto(resource.GiB, 1) }
 
+// ask returns the ask for so many of the stage's tasks.
+func (s *Stage) ask(count int) *heddlev1.Ask {
+	return &heddlev1.Ask{Size: s.taskSize(), Count: int32(count), Gang: s.Gang, TimeLimitMs: s.TimeLimit.Milliseconds()}
+}
+
 // Load reads and checks a simulation file.
 func Load(path string) (*Scenario, error) {
 	s := &Scenario{}
-	if err := config.Load(path, s); err != nil {
+	if err := config.LoadLarge(path, maxFileBytes, s); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(s.checkNodes(), s.checkJobs(), s.loadQueues(filepath.Dir(path))); err != nil {
+	if err := s.check(filepath.Dir(path)); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return s, nil
+}
+
+// check also loads the queues, from a file in dir if need be.
+func (s *Scenario) check(dir string) error {
+	return cmp.Or(s.checkNodes(), s.checkJobs(), s.loadQueues(dir))
 }
 
 func (s *Scenario) loadQueues(dir string) (err error) {
@@ -153,7 +170,7 @@ func (s *Scenario) checkJobs() error {
 		return errors.New("there are no jobs: add one, such as jobs: [{stages: [{count: 10, memory: 1g, duration: 30s}]}]")
 	}
 	if !possible(s.Until) {
-		return errors.New("until must be from 0s to a year")
+		return errors.New("until must be from 0s to ten years")
 	}
 	jobs, tasks := 0, 0
 	for i := range s.Jobs {
@@ -177,7 +194,7 @@ func (j *Job) check() (tasks int, _ error) {
 	case copies < 0 || copies > maxJobs:
 		return 0, fmt.Errorf("copies must be from 0 to %d", maxJobs)
 	case !possible(j.At) || !possible(j.Every) || j.Every > maxTime/time.Duration(max(copies, 1)):
-		return 0, errors.New("at and every must not be negative, and every copy must start within a year")
+		return 0, errors.New("at and every must not be negative, and every copy must start within ten years")
 	case len(j.Stages) == 0:
 		return 0, errors.New("it has no stages")
 	case j.Master.lacksUnit():
@@ -188,7 +205,9 @@ func (j *Job) check() (tasks int, _ error) {
 		case count < 1 || count > maxTasks:
 			return 0, fmt.Errorf("stage %d: count must be from 1 to %d", i+1, maxTasks)
 		case stage.Duration == 0 || !possible(stage.Duration):
-			return 0, fmt.Errorf("stage %d needs a duration, such as 30s, of up to a year", i+1)
+			return 0, fmt.Errorf("stage %d needs a duration, such as 30s, of up to ten years", i+1)
+		case !possible(stage.TimeLimit) || stage.TimeLimit > 0 && stage.TimeLimit < time.Millisecond:
+			return 0, fmt.Errorf("stage %d: time_limit must be from 1ms to ten years", i+1)
 		case stage.Size.lacksUnit():
 			return 0, fmt.Errorf("stage %d: give its memory with a unit, such as 2g", i+1)
 		}

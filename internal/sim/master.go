@@ -23,6 +23,9 @@ type master struct {
 	own       *container
 
 	stage, done, running int
+	// failed is set once a task has reached its time limit, and repeat once a gang has lost one.
+	failed, repeat bool
+	report         *JobReport
 	// askedAt holds, oldest first, when each task that still waits was asked for.
 	askedAt []time.Duration
 }
@@ -33,7 +36,13 @@ func (s *simulation) submit(job *Job) error {
 		Master: &heddlev1.LaunchSpec{Argv: []string{"simulated"}}, MasterSize: job.masterSize(),
 	}
 	for _, stage := range job.Stages {
-		spec.ExpectedSizes = append(spec.ExpectedSizes, stage.taskSize())
+		switch {
+		case job.Announce != nil && !*job.Announce:
+		case stage.Gang:
+			spec.ExpectedGangs = append(spec.ExpectedGangs, stage.ask(orOne(stage.Count)))
+		default:
+			spec.ExpectedSizes = append(spec.ExpectedSizes, stage.taskSize())
+		}
 	}
 	app, err := s.cluster.Submit(cluster.User{Name: cmp.Or(job.User, "user"), Groups: job.Groups}, &heddlev1.SubmitRequest{Spec: spec})
 	if err != nil {
@@ -56,7 +65,10 @@ func (s *simulation) startMaster(attempt ids.Attempt, node string) error {
 	}
 	m.own = &container{id: ids.Container{Attempt: attempt, Seq: 1}.String(), node: node, master: m}
 	m.own.size = s.grantedSize(m.own)
-	m.running, m.askedAt = 0, nil
+	if m.stage < len(m.job.Stages) && m.job.Stages[m.stage].Gang {
+		m.done = 0
+	}
+	m.running, m.askedAt, m.repeat = 0, nil, false
 	s.launch(m.own)
 	if _, err := s.cluster.Register(attempt, &heddlev1.RegisterRequest{}); err != nil {
 		return unlessOver(err)
@@ -89,11 +101,23 @@ func (s *simulation) tellMaster(message cluster.MasterMessage) error {
 		s.startTask(m, grant)
 	}
 	for _, exit := range news.Exits {
-		if m.running--; exit.Code == 0 {
-			m.done++
-		}
+		m.exited(exit)
 	}
 	return s.proceed(m, message.Attempt, news.Sequence)
+}
+
+func (m *master) exited(exit *heddlev1.Exit) {
+	m.running--
+	switch {
+	case !exit.Blameless():
+		m.done++
+		m.failed = m.failed || exit.Code != 0
+	case m.job.Stages[m.stage].Gang:
+		m.repeat = true
+	}
+	if m.repeat && m.running == 0 {
+		m.done, m.repeat = 0, false
+	}
 }
 
 func (s *simulation) startTask(m *master, grant *heddlev1.Grant) {
@@ -115,16 +139,20 @@ func (s *simulation) proceed(m *master, attempt ids.Attempt, ack int64) error {
 	if m.stage < len(m.job.Stages) && m.done == orOne(m.job.Stages[m.stage].Count) {
 		m.stage, m.done = m.stage+1, 0
 	}
-	if m.stage == len(m.job.Stages) {
-		err := s.cluster.Finish(attempt, &heddlev1.FinishRequest{Status: heddlev1.FinalStatus_SUCCEEDED})
+	if m.stage == len(m.job.Stages) || m.failed && m.done+m.running+len(m.askedAt) == 0 {
+		status := heddlev1.FinalStatus_SUCCEEDED
+		if m.failed {
+			status = heddlev1.FinalStatus_FAILED
+		}
+		err := s.cluster.Finish(attempt, &heddlev1.FinishRequest{Status: status})
 		s.exit(m.own.node, &heddlev1.Exit{ContainerId: m.own.id})
 		return unlessOver(err)
 	}
 	stage := &m.job.Stages[m.stage]
 	request := &heddlev1.AllocateRequest{Ack: ack}
-	if wanted := orOne(stage.Count) - m.done - m.running; wanted > len(m.askedAt) {
+	if wanted := orOne(stage.Count) - m.done - m.running; wanted > len(m.askedAt) && !m.repeat {
 		m.askedAt = append(m.askedAt, slices.Repeat([]time.Duration{s.now}, wanted-len(m.askedAt))...)
-		request.Asks = []*heddlev1.Ask{{Size: stage.taskSize(), Count: int32(wanted)}}
+		request.Asks = []*heddlev1.Ask{stage.ask(wanted)}
 	}
 	return unlessOver(s.cluster.Allocate(attempt, request, false))
 }
@@ -132,6 +160,6 @@ func (s *simulation) proceed(m *master, attempt ids.Attempt, ack int64) error {
 func (s *simulation) ended(id ids.App) {
 	if m := s.masters[id]; m != nil {
 		delete(s.masters, id)
-		s.meter.ended(m, s.now-m.submitted)
+		s.meter.ended(m, s.now)
 	}
 }

@@ -26,8 +26,17 @@ type Report struct {
 	// Memory that preempted containers had held, and whose work was lost.
 	PreemptedGiBSeconds float64       `json:"preempted_gib_seconds"`
 	Queues              []QueueReport `json:"queues"`
+	// Jobs has every application that was submitted, in that order.
+	Jobs []*JobReport `json:"jobs"`
 	// Unfinished lists the oldest applications that had not ended.
 	Unfinished []Unfinished `json:"unfinished"`
+}
+
+// JobReport is about one application. EndedSeconds is null if it had not ended.
+type JobReport struct {
+	Name             string   `json:"name"`
+	SubmittedSeconds float64  `json:"submitted_seconds"`
+	EndedSeconds     *float64 `json:"ended_seconds"`
 }
 
 // QueueReport is about one leaf queue.
@@ -37,7 +46,7 @@ type QueueReport struct {
 	MemoryPercent    float64 `json:"memory_utilization_percent"`
 	Apps             int     `json:"apps"`
 	Finished         int     `json:"finished"`
-	// Killed counts those that outlived their lifetime.
+	// Killed counts those that outlived their lifetime, or had a task reach its time limit.
 	Killed    int `json:"killed"`
 	Tasks     int `json:"tasks_started"`
 	Preempted int `json:"preempted"`
@@ -69,6 +78,7 @@ const maxUnfinished = 20
 // meter gathers a simulation's figures. Areas are in MiB or vcores, times seconds.
 type meter struct {
 	queues           map[string]*queueMeter
+	jobs             []*JobReport
 	live             int // applications
 	vcores           int64
 	vcoreArea        float64
@@ -83,7 +93,7 @@ type queueMeter struct {
 	appWaits, taskWaits, turnaround []time.Duration
 }
 
-func newMeter() *meter { return &meter{queues: map[string]*queueMeter{}} }
+func newMeter() *meter { return &meter{jobs: []*JobReport{}, queues: map[string]*queueMeter{}} }
 
 func (t *meter) pass(d time.Duration, idle resource.Vector) {
 	for _, q := range t.queues {
@@ -100,6 +110,8 @@ func (t *meter) submitted(m *master) {
 	}
 	t.queues[m.queue].Apps++
 	t.live++
+	m.report = &JobReport{Name: m.job.Name, SubmittedSeconds: m.submitted.Seconds()}
+	t.jobs = append(t.jobs, m.report)
 }
 
 func (t *meter) started(m *master, wait time.Duration) {
@@ -122,10 +134,11 @@ func (t *meter) preempted(k *container, ran time.Duration) {
 	t.wasted += float64(k.size.MemoryMib) * ran.Seconds()
 }
 
-func (t *meter) ended(m *master, took time.Duration) {
+func (t *meter) ended(m *master, now time.Duration) {
 	t.live--
-	if q := t.queues[m.queue]; m.stage == len(m.job.Stages) {
-		q.turnaround = append(q.turnaround, took)
+	m.report.EndedSeconds = new(now.Seconds())
+	if q := t.queues[m.queue]; m.stage == len(m.job.Stages) && !m.failed {
+		q.turnaround = append(q.turnaround, now-m.submitted)
 	} else {
 		q.Killed++
 	}
@@ -139,7 +152,7 @@ func (s *simulation) report() *Report {
 		Seconds: seconds, Nodes: s.cluster.ActiveNodes(), MemoryMiB: total.MemoryMib, VCores: total.Vcores,
 		VCorePercent:        percent(t.vcoreArea, float64(total.Vcores)*seconds),
 		ReservedIdlePercent: percent(t.idleArea, whole), ReservedIdleGiBSeconds: rounded(t.idleArea / 1024), ReservedIdlePeakMiB: t.idlePeak,
-		PreemptedGiBSeconds: rounded(t.wasted / 1024), Unfinished: s.unfinished(),
+		PreemptedGiBSeconds: rounded(t.wasted / 1024), Jobs: t.jobs, Unfinished: s.unfinished(),
 	}
 	area := 0.0
 	for _, view := range summary.Queues {

@@ -20,6 +20,7 @@ type simulation struct {
 	random  *rand.Rand
 	start   time.Time
 	now     time.Duration
+	busyAt  time.Duration // when something last happened
 	agenda  *btree.BTreeG[event]
 	events  int
 	masters map[ids.App]*master
@@ -56,6 +57,10 @@ func Run(ctx context.Context, scenario *Scenario) (*Report, error) {
 		if next > end {
 			if next < never {
 				s.advance(end)
+			} else {
+				// The scheduler's last looks at a cluster where nothing could go on are not part of the run.
+				s.meter.pass(s.busyAt-s.now, s.cluster.ReservedIdle())
+				s.now = s.busyAt
 			}
 			return s.report(), s.cluster.Check()
 		}
@@ -65,7 +70,7 @@ func Run(ctx context.Context, scenario *Scenario) (*Report, error) {
 }
 
 // never is beyond the end of any simulation.
-const never = 10 * maxTime
+const never = 5 * maxTime
 
 func newSimulation(scenario *Scenario) (*simulation, error) {
 	start := time.Unix(1_000_000_000, 0)
@@ -140,6 +145,7 @@ func (s *simulation) advance(to time.Duration) {
 func (s *simulation) step() error {
 	for e, ok := s.agenda.Min(); ok && e.at <= s.now; e, ok = s.agenda.Min() {
 		s.agenda.PopMin()
+		s.busyAt = s.now
 		if err := e.do(); err != nil {
 			return err
 		}
@@ -154,6 +160,7 @@ func (s *simulation) step() error {
 		if len(out.Nodes)+len(out.Masters) == 0 {
 			return nil
 		}
+		s.busyAt = s.now
 		for _, message := range out.Masters {
 			if err := s.tellMaster(message); err != nil {
 				return err

@@ -87,7 +87,7 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		nodes + jobs + "queues: [{nam: a}]":      `sim.yaml:3: unknown key "nam"; the keys here are administer`,
 		nodes + jobs + "queues: [{name: a}]":     `job job1 is refused at 0s: unknown queue "default"`,
 		nodes + jobs + "queue_file: absent.xml":  "absent.xml: no such file",
-		nodes + "jobs: [{copies: 100000, stages: [{count: 1000, duration: 1s}]}]": "at most 100000 applications",
+		nodes + "jobs: [{copies: 100000, stages: [{count: 1000, duration: 1s}]}]": "at most 500000 applications",
 	} {
 		scenario, err := Load(write(t, text))
 		if err == nil {

@@ -1,6 +1,6 @@
 package scheduler
 
-// rank orders the entries of a lineup, lowest first. No two entries have the same.
+// rank orders the entries of an orderedSet, lowest first. No two entries have the same.
 type rank [3]int64
 
 func (r *rank) before(other *rank) bool {
@@ -18,16 +18,16 @@ type mask uint64
 
 const allShapes = ^mask(0)
 
-// lineup is an ordered set that finds its first entry with any of some shapes in
+// orderedSet finds its first entry with any of some shapes in
 // logarithmic time, however many entries it must pass over. It is a treap.
-type lineup[T any] struct {
+type orderedSet[T any] struct {
 	root *entry[T]
 }
 
-// entry is an item's place in a lineup. The item embeds it.
+// entry is an item's place in an orderedSet. The item embeds it.
 type entry[T any] struct {
 	left, right *entry[T]
-	own         mask // zero while the entry is not in the lineup
+	own         mask // zero while the entry is not in the orderedSet
 	all         mask // own, and that of everything beneath
 	height      uint64
 	rank        rank
@@ -40,9 +40,10 @@ func newEntry[T any](item T, serial int64) entry[T] {
 	return entry[T]{item: item, height: (hash ^ hash>>32) * 0xbf58476d1ce4e5b9}
 }
 
-// set gives an entry its rank and shapes. With no shapes it leaves the lineup.
-func (l *lineup[T]) set(e *entry[T], r rank, shapes mask) {
+// set gives an entry its rank and shapes. With no shapes it leaves the orderedSet.
+func (l *orderedSet[T]) set(e *entry[T], r rank, shapes mask) {
 	if e.own == shapes && (shapes == 0 || e.rank == r) {
+		e.rank = r
 		return
 	}
 	if e.own != 0 {
@@ -54,12 +55,12 @@ func (l *lineup[T]) set(e *entry[T], r rank, shapes mask) {
 	}
 }
 
-func (l *lineup[T]) remove(e *entry[T]) { l.set(e, e.rank, 0) }
+func (l *orderedSet[T]) remove(e *entry[T]) { l.set(e, e.rank, 0) }
 
-func (l *lineup[T]) shapes() mask { return l.root.shapes() }
+func (l *orderedSet[T]) shapes() mask { return l.root.shapes() }
 
 // first returns the lowest entry that has one of the shapes, or nil.
-func (l *lineup[T]) first(shapes mask) *entry[T] {
+func (l *orderedSet[T]) first(shapes mask) *entry[T] {
 	if l.shapes()&shapes == 0 {
 		return nil
 	}
@@ -75,8 +76,8 @@ func (l *lineup[T]) first(shapes mask) *entry[T] {
 	}
 }
 
-// all yields the items in order. The lineup must not change meanwhile.
-func (l *lineup[T]) all(yield func(T) bool) { l.root.each(yield) }
+// all yields the items in order. The orderedSet must not change meanwhile.
+func (l *orderedSet[T]) all(yield func(T) bool) { l.root.each(yield) }
 
 func (e *entry[T]) each(yield func(T) bool) bool {
 	return e == nil || e.left.each(yield) && yield(e.item) && e.right.each(yield)
@@ -147,7 +148,7 @@ func (e *entry[T]) join(high *entry[T]) *entry[T] {
 }
 
 // after returns the lowest entry that ranks after r, or nil.
-func (l *lineup[T]) after(r rank) (next *entry[T]) {
+func (l *orderedSet[T]) after(r rank) (next *entry[T]) {
 	for e := l.root; e != nil; {
 		if r.before(&e.rank) {
 			next, e = e, e.left

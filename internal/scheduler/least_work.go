@@ -1,0 +1,215 @@
+package scheduler
+
+import (
+	"math"
+	"time"
+
+	"heddle/internal/resource"
+)
+
+// leastWork serves higher priorities first, then the application with the least work left.
+//
+// Two rules bound that. An application that has waited too long is overdue, and goes first until it has a
+// fair share. And beyond a fair share, a user is judged by all of their work, however it is split into jobs.
+type leastWork struct{}
+
+const (
+	// An application is overdue once it has waited so many times as long as its work
+	// would take the whole queue, and so many times as long as the queue's average task.
+	patiencePerWork = 4
+	patiencePerTask = 30
+	longestPatience = 54 * time.Hour
+	ageingInterval  = 10 * time.Second
+
+	// Averages follow about so many of the latest tasks.
+	appWindow, queueWindow = 16, 4096
+	// unknownTaskSeconds stands in until a queue's first task has ended.
+	unknownTaskSeconds = 60
+	// recentHalfLife is how fast a user's ended jobs are forgotten.
+	recentHalfLife = time.Hour
+)
+
+// work is what is known of a demand's work. Amounts are in MiB, as partition.weigh gives them, times seconds.
+type work struct {
+	left, done   float64
+	taskSeconds  average
+	timeLimit    time.Duration // of its latest ask
+	startedAt    instant       // its first task
+	waitingSince instant       // it has asked without a break, and had less than a fair share
+	overdue      bool
+}
+
+// average is a mean that favours the latest values.
+type average struct {
+	value float64
+	count int
+}
+
+func (m *average) include(x float64, window int) {
+	m.count = min(m.count+1, window)
+	m.value += (x - m.value) / float64(m.count)
+}
+
+// userHistory is what one user's earlier jobs say about the next.
+type userHistory struct {
+	// logSeconds averages the logarithm of how long their latest jobs' tasks took.
+	logSeconds  average
+	taskSeconds float64
+	recent      float64 // the work of their ended jobs, fading
+	recentAt    instant
+}
+
+func (h *userHistory) jobEnded(now instant, done float64) {
+	h.recent, h.recentAt = h.recentWork(now)+done, now
+}
+
+func (h *userHistory) recentWork(now instant) float64 {
+	if h.recent == 0 {
+		return 0
+	}
+	return h.recent * math.Exp2(-float64(now-h.recentAt)/float64(recentHalfLife))
+}
+
+// taskEnded learns from a container that is being released.
+func (d *demand) taskEnded(a *Allocation) {
+	seconds := float64(d.partition.clock-instant(a.GrantedAt)) / float64(time.Second)
+	if h := d.app.history; d.work.taskSeconds.count == 0 {
+		h.logSeconds.include(math.Log(max(seconds, 1)), 2)
+		h.taskSeconds = math.Exp(h.logSeconds.value)
+	}
+	d.work.done += d.partition.weigh(&a.Size) * seconds
+	d.work.taskSeconds.include(seconds, appWindow)
+	d.leaf().taskSeconds.include(seconds, queueWindow)
+}
+
+func (h *share) typicalTaskSeconds() float64 {
+	if h.taskSeconds.count == 0 {
+		return unknownTaskSeconds
+	}
+	return h.taskSeconds.value
+}
+
+// expectedTaskSeconds estimates how long the demand's next task will take.
+func (d *demand) expectedTaskSeconds() (seconds float64) {
+	w := &d.work
+	switch {
+	case w.taskSeconds.count > 0:
+		seconds = w.taskSeconds.value
+	case w.timeLimit == 0:
+		seconds = d.leaf().typicalTaskSeconds()
+	case d.app.history.taskSeconds > 0: // limits are mostly far too long
+		seconds = d.app.history.taskSeconds
+	default:
+		return w.timeLimit.Seconds()
+	}
+	if w.taskSeconds.count == 0 && w.startedAt != 0 {
+		seconds = max(seconds, d.partition.clock.since(w.startedAt).Seconds())
+	}
+	if w.timeLimit > 0 {
+		return min(seconds, w.timeLimit.Seconds())
+	}
+	return seconds
+}
+
+func (d *demand) setWorkLeft(left float64) {
+	d.user.workLeft += left - d.work.left
+	d.work.left = left
+}
+
+// step rounds work to one of 16 steps for each doubling. Estimates are no better,
+// and an application then keeps its rank through most of its grants.
+func step(work float64) int64 { return int64(math.Float64bits(max(work, 1)) >> 48) }
+
+// Classes of standing. Each comes before all of the next, whatever the steps of their work.
+const (
+	overdueClass  = 0
+	ordinaryClass = 1 << 16
+	splitClass    = 2 << 16
+)
+
+func (leastWork) followsUse() bool { return true }
+
+func (leastWork) rank(d *demand) rank {
+	d.setWorkLeft(d.partition.weigh(&d.pending) * max(d.expectedTaskSeconds(), 0.001))
+	if d.work.overdue && d.partition.weigh(&d.allocated) < d.leaf().divisible()/2 {
+		return rank{-int64(d.app.priority), overdueClass, d.app.serial}
+	}
+	return rank{-int64(d.app.priority), ordinaryClass + step(d.work.left), d.app.serial}
+}
+
+func (leastWork) standing(d *demand) rank {
+	r, u, p := d.rank, d.user, d.partition
+	held, fairShare := p.weigh(&u.allocated), u.fairShare()
+	switch {
+	case held < fairShare:
+	case r[1] == overdueClass && p.clock.since(d.work.waitingSince) >= longestPatience:
+	case held-p.weigh(&d.allocated) >= fairShare:
+		r[1] = splitClass + step(held/u.weight)
+	default:
+		r[1] = ordinaryClass + step(u.workLeft+d.app.history.recentWork(p.clock))
+	}
+	return r
+}
+
+// admission lets users take turns, so that one's many jobs do not keep another's from starting.
+func (leastWork) admission(a *App) rank {
+	const turn = 1 << 16
+	u := a.home.user
+	mine := max(u.nextAdmission, u.share.lastAdmission)
+	u.nextAdmission = mine + int64(turn/max(u.weight, 1.0/turn))
+	return rank{-int64(a.priority), mine, a.serial}
+}
+
+// expendability does not go by work left, which says nothing of what an eviction would discard.
+func (leastWork) expendability(d *demand) rank { return fifo{}.rank(d) }
+
+func (o leastWork) overtakes(d, other *demand) bool {
+	mine, theirs := d.rank, other.rank
+	if d.user != other.user {
+		mine, theirs = o.standing(d), o.standing(other)
+	}
+	shorter := d.work.timeLimit <= other.work.timeLimit || d.expectedTaskSeconds() < other.expectedTaskSeconds()
+	return mine.before(&theirs) && (shorter || d.work.overdue || mine[0] < theirs[0])
+}
+
+// divisible returns what a leaf's users have to divide among them.
+func (h *share) divisible() float64 {
+	return max(h.partition.weigh(&h.allocated), float64(h.guarantee[resource.Memory]))
+}
+
+// fairShare returns the user's part of the leaf, among those who ask.
+func (u *user) fairShare() float64 {
+	return u.share.divisible() * u.weight * 1000 / float64(max(u.share.askersWeight, 1))
+}
+
+// age brings estimates up to date, and marks the applications that have waited too long.
+func age(apps []*App) {
+	for _, a := range apps {
+		if _, ages := a.queue.order.(leastWork); !ages {
+			continue
+		}
+		for _, d := range a.demands {
+			if d.asking {
+				d.age()
+			}
+		}
+	}
+}
+
+func (d *demand) age() {
+	w, leaf, p := &d.work, d.leaf(), d.partition
+	patience := max(patiencePerWork*w.left/max(leaf.divisible(), 1), patiencePerTask*leaf.typicalTaskSeconds())
+	switch {
+	case w.overdue:
+	case p.weigh(&d.allocated) >= leaf.divisible()/2:
+		w.waitingSince = p.clock
+	case p.clock.since(w.waitingSince).Seconds() >= min(patience, longestPatience.Seconds()):
+		w.overdue = true
+		for _, k := range d.app.sortedAsks() {
+			if k.gang {
+				k.unpark()
+			}
+		}
+	}
+	d.publish()
+}
