@@ -24,7 +24,7 @@ const (
 	// MaxBufferSize is the most memory that a Buffer can address.
 	MaxBufferSize = 2047 << 20
 	// lookahead is how many records ahead of their use they are brought into the cache.
-	lookahead = 12
+	lookahead = 32
 )
 
 // Buffer collects records in a fixed piece of memory, and sorts them by
@@ -170,7 +170,8 @@ func (b *Buffer) fillBlock(w *Writer, entries []entry) []entry {
 		size := 2 + int(record[0]) + int(record[1])
 		if size <= short {
 			// The entries' two arrays follow the last record, and the writer has room beyond a block.
-			*(*[short]byte)(block[len(block) : len(block)+short]) = [short]byte(record)
+			to := block[len(block) : len(block)+short]
+			*(*[16]byte)(to), *(*[16]byte)(to[16:]) = [16]byte(record), [16]byte(record[16:])
 			block = block[:len(block)+size]
 		} else {
 			_, _, size = decode(record)

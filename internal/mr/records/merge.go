@@ -182,9 +182,14 @@ func (m *Merger) advance(i int) uint64 {
 	key, value, size := decode(c.block[c.end:])
 	c.end += size
 	c.start, c.middle = c.end-len(value)-len(key), c.end-len(value)
-	// Too many sources are read at once for the processor to see the pattern.
-	prefetch(address(c.block)+uintptr(c.end)+cacheLine, address(c.block)+uintptr(c.end)+2*cacheLine)
+	c.prepare()
 	return prefixOf(key)
+}
+
+// prepare brings the next records into the cache. Too many sources are read at once for the processor to see the pattern.
+func (c *cursor) prepare() {
+	at := address(c.block) + uintptr(c.end)
+	prefetch(at+cacheLine, at+2*cacheLine)
 }
 
 // breakTie reports whether a goes before b, whose prefix is the same.
@@ -203,11 +208,12 @@ func (m *Merger) Next() (key, value []byte, ok bool) {
 	if m.started && winner.prefix != exhausted {
 		c, before := &m.cursors[winner.cursor], winner.prefix
 		previous := c.key()
-		if rest := c.block[c.end:]; len(rest) >= 10 && int(rest[0])+int(rest[1]) < shortRecord {
-			// This is advance, where a call would cost as much as the work.
+		if rest := c.block[c.end:]; len(rest) >= 10 && rest[0]|rest[1] < 0x80 {
+			// This is advance in its usual case, where a call would cost as much as the work.
 			length := int(rest[0])
 			c.start, c.middle, c.end = c.end+2, c.end+2+length, c.end+2+length+int(rest[1])
 			winner.prefix = prefixFrom(binary.BigEndian.Uint64(rest[2:]), length)
+			c.prepare()
 		} else {
 			if len(rest) == 0 {
 				m.saved = append(m.saved[:0], previous...)
@@ -229,9 +235,6 @@ func (m *Merger) Next() (key, value []byte, ok bool) {
 	c := &m.cursors[winner.cursor]
 	return c.key(), c.block[c.middle:c.end:c.end], true
 }
-
-// shortRecord is the size below which a source is read slowly enough to need no prefetching.
-const shortRecord = 32
 
 // Repeated reports whether the latest record has the key of the one before it.
 func (m *Merger) Repeated() bool { return m.repeated }
