@@ -33,6 +33,15 @@ type boundConn struct {
 	unbind func() bool
 }
 
+// Read never gives EOF, which the client would take for the end of a block, and ask for the same bytes again without a pause.
+func (c boundConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if errors.Is(err, io.EOF) {
+		err = errors.New("the server closed the connection")
+	}
+	return n, err
+}
+
 func (c boundConn) Close() error {
 	c.unbind()
 	return c.Conn.Close()

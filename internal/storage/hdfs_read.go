@@ -73,16 +73,12 @@ func (r *hdfsReader) Read(p []byte) (n int, err error) {
 		}
 		n, err = r.file.Read(p)
 		r.offset += int64(n)
-		// A DataNode that hangs up also gives EOF.
-		if err == nil || errors.Is(err, io.EOF) && r.offset >= r.file.Stat().Size() {
+		if err == nil || errors.Is(err, io.EOF) {
 			end = err
 			return nil
 		}
-		r.Close()
-		if n > 0 {
+		if r.Close(); n > 0 {
 			return nil
-		} else if errors.Is(err, io.EOF) {
-			return io.ErrUnexpectedEOF
 		}
 		return err
 	})

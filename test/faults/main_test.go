@@ -28,6 +28,13 @@ const enclosedMark = "HEDDLE_FAULTS_ENCLOSED"
 func TestMain(m *testing.M) {
 	if os.Getenv(enclosedMark) != "" {
 		testcluster.Main(m)
+		return
+	}
+	flag.Parse()
+	// Nothing can be downloaded in there.
+	_ = flag.Set("test.run", "^TestHDFSInstalls$")
+	if m.Run() != 0 {
+		os.Exit(1)
 	} else if err := runEnclosed(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
