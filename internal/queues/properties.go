@@ -53,7 +53,7 @@ func readProperties(file string, content []byte) (*properties, error) {
 	for _, written := range conf.Properties() {
 		value, names, err := conf.Expand(written)
 		if err != nil {
-			return nil, err
+			value = written.Value // As in Hadoop, it is a fault only if the key is read.
 		}
 		if size += len(value); size > maxValueBytes {
 			return nil, fmt.Errorf("%s: the values come to more than %d MiB", written.Where, maxValueBytes>>20)

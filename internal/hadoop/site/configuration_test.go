@@ -81,7 +81,7 @@ func TestFaultsAreNamedWithTheirPlace(t *testing.T) {
 		conf(prop("k", "${a}${a}") + prop("a", strings.Repeat("x", 40<<10))):         "64 KiB",
 		strings.Repeat("<a>", 100):                                                   "nested",
 		`<!DOCTYPE c [<!ENTITY e SYSTEM "sub/inner.xml">]>` + conf(prop("k", "&e;")): "&e;",
-		`<?xml version="1.0" encoding="klingon"?>` + conf(""):                        "klingon",
+		`<?xml version="1.0" encoding="klingon"?>` + conf(prop("k", "\xe9")):         "invalid UTF-8",
 	} {
 		_, err := valueOfK(t, core)
 		require.ErrorContains(t, err, want)

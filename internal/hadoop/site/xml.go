@@ -56,8 +56,10 @@ func scan(file string, content []byte) ([]item, error) {
 	}
 	s := scanner{Decoder: xml.NewDecoder(bytes.NewReader(content)), file: file}
 	s.CharsetReader = func(label string, input io.Reader) (io.Reader, error) {
-		if strings.HasPrefix(strings.ToUpper(label), "UTF-16") {
-			return input, nil // It has been converted, or the declaration could not have been read.
+		// UTF-16 has been converted, or its declaration could not have been read. Java has names of its own for
+		// encodings; under one that is unknown, text that is not UTF-8 is still an error.
+		if known, name := charset.Lookup(label); known == nil || strings.HasPrefix(name, "utf-16") {
+			return input, nil
 		}
 		return charset.NewReaderLabel(label, input)
 	}
