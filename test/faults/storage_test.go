@@ -200,7 +200,7 @@ func (r *trial) write(name, content string) {
 // begin returns once the job has made its output directory, and another's file has been put there.
 func (r *trial) begin() *testcluster.Process {
 	if strings.HasPrefix(r.store.URL(""), "file:") {
-		r.Mkdir(strings.TrimPrefix(r.dir, r.Dir))
+		r.Mkdir(strings.TrimPrefix(r.dir, r.Dir+"/"))
 	}
 	r.write(inputName, r.input)
 	job := r.Begin("mr", "stream", "--input", r.store.URL(r.dir+inputName), "--output", r.store.URL(r.dir+"/out"),
