@@ -27,6 +27,9 @@ func (local) Stat(_ context.Context, path string) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
+	if isNFS(path) {
+		info = current(path, info)
+	}
 	return entryOf(path, info, localVersion(info)), nil
 }
 
@@ -42,7 +45,7 @@ func (local) List(_ context.Context, dir string) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries := make([]Entry, 0, len(children))
+	entries, onNFS := make([]Entry, 0, len(children)), isNFS(dir)
 	for _, child := range children {
 		if isStaged(child.Name()) {
 			continue
@@ -57,6 +60,9 @@ func (local) List(_ context.Context, dir string) ([]Entry, error) {
 			continue
 		} else if err != nil {
 			return nil, err
+		}
+		if onNFS {
+			info = current(path, info)
 		}
 		entries = append(entries, entryOf(path, info, localVersion(info)))
 	}

@@ -37,6 +37,21 @@ func reopenParents(path string) (reopened bool) {
 	return reopened
 }
 
+// current opens a file, which makes an NFS client drop the size and times that it remembers for as long.
+func current(path string, remembered fs.FileInfo) fs.FileInfo {
+	if !remembered.Mode().IsRegular() {
+		return remembered
+	}
+	// Whoever reads the file gets any error.
+	if file, err := os.Open(path); err == nil {
+		defer file.Close()
+		if info, err := file.Stat(); err == nil {
+			return info
+		}
+	}
+	return remembered
+}
+
 // unlisted reports whether a directory that remembers misses lacks the next name on the way to path.
 // It reads such directories, and looks up no name that they lack.
 func unlisted(path string, remembersMisses func(dir string) bool) bool {
