@@ -13,6 +13,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -84,9 +85,22 @@ func exhaustMemory(sign, cause string) disturbance {
 	}}
 }
 
-func TestJobsOnALocalDirectory(t *testing.T) {
+// The three mostly wait, so they run together.
+func TestJobsOnEachStorage(t *testing.T) {
+	hdfs, s3 := minihdfs.Start(t), storagetest.StartS3(t, "eu-north-1")
+	s3.Use(t)
+	t.Setenv("HADOOP_CONF_DIR", hdfs.ConfDir)
+	t.Setenv("HADOOP_USER_NAME", "hdfs")
+	var all sync.WaitGroup
+	all.Go(func() { t.Run("Directory", disturbDirectory) })
+	all.Go(func() { t.Run("HDFS", func(t *testing.T) { disturbHDFS(t, hdfs) }) })
+	all.Go(func() { t.Run("S3", func(t *testing.T) { disturbS3(t, s3) }) })
+	all.Wait()
+}
+
+func disturbDirectory(t *testing.T) {
 	c := testcluster.Start(t, testcluster.Options{})
-	disturb(t, c, c.Mkdir("data"), replaceInput, removeInput, exhaustMemory("once", ""), exhaustMemory("always", "memory"),
+	disturb(t, c, c.Mkdir("data"), replaceInput, removeInput, exhaustMemory("once", ""), exhaustMemory("always", "--memory"),
 		editInput("rewrite the input", func(file *os.File, input string) error {
 			_, err := file.WriteString(strings.ToUpper(input))
 			return err
@@ -98,13 +112,8 @@ func TestJobsOnALocalDirectory(t *testing.T) {
 		}))
 }
 
-func TestJobsOnHDFS(t *testing.T) {
-	hdfs := minihdfs.Start(t)
-	t.Setenv("HADOOP_CONF_DIR", hdfs.ConfDir)
-	c := testcluster.Start(t, testcluster.Options{Env: []string{"HADOOP_CONF_DIR=" + hdfs.ConfDir}})
-	// Both the test and its jobs write as the superuser.
-	t.Setenv("HADOOP_USER_NAME", "hdfs")
-	c.Env = append(c.Env, "HADOOP_USER_NAME=hdfs")
+func disturbHDFS(t *testing.T, hdfs *minihdfs.Cluster) {
+	c := testcluster.Start(t, testcluster.Options{Env: []string{"HADOOP_CONF_DIR=" + hdfs.ConfDir, "HADOOP_USER_NAME=hdfs"}})
 	disturb(t, c, minihdfs.URL+"/data", replaceInput, passingFault("fail the NameNode over", hdfs.StopNameNode),
 		disturbance{name: "lose a DataNode", inject: func(r *trial) func() { return hdfs.StopDataNode(r.random.IntN(3)) }},
 		passingFault("stop every DataNode", func() func() {
@@ -113,9 +122,7 @@ func TestJobsOnHDFS(t *testing.T) {
 		}))
 }
 
-func TestJobsOnS3(t *testing.T) {
-	server := storagetest.StartS3(t, "eu-north-1")
-	server.Use(t)
+func disturbS3(t *testing.T, server *storagetest.S3) {
 	c := testcluster.Start(t, testcluster.Options{Env: server.Env()})
 	fail := func(fault func(*http.Request) storagetest.Fault) func() {
 		server.SetFault(fault)
