@@ -32,7 +32,7 @@ dist: $(NFPM)
 	VERSION='$(VERSION)' NFPM='$(NFPM)' PLATFORMS='$(PLATFORMS)' deploy/package/dist.sh
 
 # The packages with goroutines run under the race detector, which needs a C compiler.
-CONCURRENT = $(shell go list ./api/... ./internal/... | grep -E '/(api|console|daemon|hadoop|logs|mr/master|mr/task|nm|rm|store|web|wire)(/|$$)')
+CONCURRENT = $(shell go list ./api/... ./internal/... | grep -E '/(api|console|daemon|hadoop|history|logs|mr/master|mr/task|nm|rm|store|view|web|wire)(/|$$)')
 RACE = $(if $(shell command -v $$(go env CC)),CGO_ENABLED=1 go test -race,go test)
 test:
 	@go test -timeout=20m $(filter-out $(CONCURRENT),$(shell go list ./...))

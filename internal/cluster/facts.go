@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -163,16 +164,16 @@ func (c *Cluster) nodeChanged(n *node) NodeChanged {
 }
 
 // recall passes on what a node knows of containers that ended unseen. Some may be in the history already.
-func (c *Cluster) recall(n *node, ended []*heddlev1.Container) {
-	for _, k := range ended {
+func (c *Cluster) recall(n *node, hello *heddlev1.NodeUpdate) {
+	diagnostics := map[string]string{}
+	for _, exit := range hello.Exits {
+		diagnostics[exit.ContainerId] = exit.Diagnostics
+	}
+	for _, k := range hello.Ended {
 		if id, a := c.ownerOf(k.Id); a != nil && id.Epoch < c.cfg.Epoch && a.containers[k.Id] == nil && k.Size != nil {
-			k.NodeId, k.NodeHttpAddress, k.Diagnostics = n.id, n.info.HttpAddress, shorten(k.Diagnostics, maxKeptExitBytes)
-			if k.FinishedAtMs == 0 {
-				k.FinishedAtMs = c.nowMs()
-			}
-			if k.GrantedAtMs = k.StartedAtMs; k.StartedAtMs == 0 {
-				k.GrantedAtMs = k.FinishedAtMs
-			}
+			k.NodeId, k.NodeHttpAddress, k.Diagnostics = n.id, n.info.HttpAddress, shorten(diagnostics[k.Id], maxKeptExitBytes)
+			k.FinishedAtMs = cmp.Or(k.FinishedAtMs, c.nowMs())
+			k.GrantedAtMs = cmp.Or(k.StartedAtMs, k.FinishedAtMs)
 			c.pending.Facts.Recalled = append(c.pending.Facts.Recalled, k)
 		}
 	}

@@ -83,7 +83,7 @@ func (c *Cluster) reconcileNode(n *node, hello *heddlev1.NodeUpdate) {
 			c.stopStray(n, claims.ContainerId)
 		}
 	}
-	c.recall(n, hello.Ended)
+	c.recall(n, hello)
 	c.takeReports(n, hello)
 	c.settleUnreported(n, alive)
 	c.enforceOrders(n)

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -68,28 +68,45 @@ func (d Dir) remove(ctx context.Context, name string) error {
 	return d.files.RemoveAll(ctx, path.Join(d.path, name))
 }
 
-// Copy gives to the segments that it lacks, and returns how many from has. A segment never changes, so its name is enough.
-func Copy(ctx context.Context, from, to Shelf) (int, error) {
+// Inventory describes the segments on a shelf.
+type Inventory struct {
+	Segments, Apps int
+	// Damaged names those that cannot be read.
+	Damaged []string
+}
+
+// Copy reads every segment on from. It gives those that are whole and that it lacks to to, unless that is nil.
+// A segment never changes, so its name is enough.
+func Copy(ctx context.Context, from, to Shelf) (found Inventory, err error) {
 	names, err := from.Names(ctx)
-	if err != nil {
-		return 0, err
+	var present []string
+	if err == nil && to != nil {
+		present, err = to.Names(ctx)
 	}
-	present, err := to.Names(ctx)
 	if err != nil {
-		return 0, err
+		return found, err
 	}
-	for _, name := range without(names, present) {
+	slices.Sort(present)
+	for _, name := range names {
 		content, err := from.Read(ctx, name)
-		if err == nil {
-			err = to.Write(ctx, name, content)
-		} else if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) {
 			continue // It has just expired.
+		} else if err != nil {
+			return found, err
 		}
+		past, err := decodeSegment(content)
 		if err != nil {
-			return 0, fmt.Errorf("segment %s of the history: %w", name, err)
+			found.Damaged = append(found.Damaged, path.Join(DirName, name))
+			continue
+		}
+		found.Segments, found.Apps = found.Segments+1, found.Apps+len(past.Apps)
+		if _, has := slices.BinarySearch(present, name); !has && to != nil {
+			if err := to.Write(ctx, name, content); err != nil {
+				return found, err
+			}
 		}
 	}
-	return len(names), nil
+	return found, nil
 }
 
 func without(names, others []string) (rest []string) {

@@ -63,9 +63,12 @@ type Store struct {
 	room   *room
 }
 
+// DefaultLocation is where the store is if none is configured.
+func DefaultLocation(stateDir string) string { return filepath.Join(stateDir, "logs") }
+
 // Open fails now if the store cannot be written. The caller closes it.
 func Open(ctx context.Context, config Config) (*Store, error) {
-	shared, root, err := storage.Resolve(cmp.Or(config.Location, filepath.Join(config.StateDir, "logs")))
+	shared, root, err := storage.Resolve(cmp.Or(config.Location, DefaultLocation(config.StateDir)))
 	if err != nil {
 		return nil, fmt.Errorf("log store: %w", err)
 	}

@@ -93,6 +93,13 @@ func (l *link) hello() *heddlev1.NodeUpdate {
 		apps = slices.AppendSeq(apps, maps.Keys(hosted))
 	})
 	hello.Hello = l.info
+	for _, exit := range hello.Exits {
+		id, _ := ids.ParseContainer(exit.ContainerId)
+		if ended := l.roster.view(id); ended != nil {
+			ended.Diagnostics = "" // The exit has them.
+			hello.Ended = append(hello.Ended, ended)
+		}
+	}
 	slices.SortFunc(apps, ids.App.Compare)
 	for _, id := range slices.Compact(apps) {
 		hello.Apps = append(hello.Apps, id.String())

@@ -22,7 +22,9 @@ type Contents struct {
 	Apps      int   `json:"apps"`
 	// LiveApps have not ended, so a ResourceManager that starts from this state goes on with them.
 	LiveApps int `json:"live_apps"`
-	Tokens   int `json:"tokens"`
+	// OlderApps have left memory for the history. Here it counts only those in the journal.
+	OlderApps int `json:"older_apps"`
+	Tokens    int `json:"tokens"`
 	// Damaged has the keys of the records that cannot be used.
 	Damaged []string `json:"damaged"`
 }
@@ -51,6 +53,7 @@ func Transplant(snapshot store.Snapshot, now time.Time) (Contents, []store.Recor
 	}
 	contents.ClusterID, contents.Epoch, contents.Tokens = st.keys.ClusterId, st.term.Epoch, len(st.tokens)
 	contents.Apps, contents.LiveApps = st.core.Apps()
+	contents.OlderApps = st.journal.Apps()
 	age := max(0, now.Sub(time.UnixMilli(st.term.StartedAtMs)))
 	term := &statepb.Term{Epoch: st.term.Epoch + epochLeap + int32(age.Minutes()), StartedAtMs: st.term.StartedAtMs + age.Milliseconds()}
 	for _, key := range []string{termKey, termKey + spareSuffix} {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -120,6 +121,9 @@ func (p Place) writeFile(_ context.Context, records []Record, replace bool) erro
 			return ErrNotEmpty
 		}
 		if err := tx.DeleteBucket([]byte(recordBucket)); err != nil {
+			return err
+		}
+		if err := tx.DeleteBucket([]byte(shelfBucket)); err != nil && !errors.Is(err, bolterrors.ErrBucketNotFound) {
 			return err
 		}
 		bucket, err := tx.CreateBucket([]byte(recordBucket))

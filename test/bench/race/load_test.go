@@ -7,7 +7,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -21,9 +23,12 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/api/heddlev1/heddlerpc"
 	"heddle/internal/auth"
+	"heddle/internal/retry"
 	"heddle/internal/wire"
 	"heddle/test/testcluster"
 )
+
+const lastingPerApp = 5000
 
 // load is simulated NodeManagers and ApplicationMasters against a real ResourceManager.
 // Each has its own TLS connection. testdata/Load.java does the same to YARN.
@@ -38,10 +43,41 @@ type load struct {
 	granted       atomic.Int64
 	mu            sync.Mutex
 	waits         []time.Duration
+	// nodes holds each *playedNode by its ID.
+	nodes sync.Map
 }
 
-func startLoad(t *testing.T, nodes, masters int, window int64, pause time.Duration) *load {
-	l := &load{Cluster: startHeddle(t, testcluster.Options{Nodes: testcluster.NoNodes}), t: t}
+// playedNode reports the use of what runs on it with every heartbeat, as a real one does.
+type playedNode struct {
+	mu      sync.Mutex
+	stream  heddlerpc.NodeService_ConnectClient
+	running []string
+}
+
+// A failed send shows in the next receive.
+func (n *playedNode) send(update *heddlev1.NodeUpdate) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, claims := range update.Started {
+		n.running = append(n.running, claims.ContainerId)
+	}
+	_ = n.stream.Send(update)
+}
+
+func (n *playedNode) beat() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	used := &heddlev1.Usage{MemoryBytes: rand.Int64N(1 << 30), PeakMemoryBytes: 1 << 30, CpuMs: time.Now().UnixMilli() % 1e8, Millicores: rand.Int64N(1000)}
+	usage := make(map[string]*heddlev1.Usage, len(n.running))
+	for _, id := range n.running {
+		usage[id] = used
+	}
+	_ = n.stream.Send(&heddlev1.NodeUpdate{Usage: usage})
+}
+
+// startLoad first has other masters launch so many lasting containers.
+func startLoad(t *testing.T, nodes, lasting, masters int, window int64, pause time.Duration) *load {
+	l := &load{Cluster: startHeddle(t, testcluster.Options{Nodes: testcluster.NoNodes, RMConfig: "master_expiry: 24h"}), t: t}
 	l.window.Store(window)
 	l.pause.Store(int64(pause))
 	l.group, l.ctx = errgroup.WithContext(t.Context())
@@ -53,6 +89,9 @@ func startLoad(t *testing.T, nodes, masters int, window int64, pause time.Durati
 	joiner := heddlerpc.NewNodeServiceClient(l.dial(nil))
 	for i := range nodes {
 		l.addNode(joiner, token.Secret, fmt.Sprintf("127.1.%d.%d:1", i/250, i%250+1))
+	}
+	for ; lasting > 0; lasting -= lastingPerApp {
+		l.launch(l.register(), min(lasting, lastingPerApp))
 	}
 	var streams []heddlerpc.MasterService_AllocateClient
 	for range masters {
@@ -87,19 +126,15 @@ func (l *load) addNode(joiner heddlerpc.NodeServiceClient, secret, id string) {
 	require.NoError(l.t, stream.Send(&heddlev1.NodeUpdate{Hello: &heddlev1.NodeInfo{Id: id, Capacity: &heddlev1.Resource{MemoryMib: 65536, Vcores: 64}}}))
 	first, err := stream.Recv()
 	require.NoError(l.t, err)
-	var sending sync.Mutex
-	send := func(update *heddlev1.NodeUpdate) error {
-		sending.Lock()
-		defer sending.Unlock()
-		return stream.Send(update)
-	}
+	n, interval := &playedNode{stream: stream}, time.Duration(first.Welcome.HeartbeatMs)*time.Millisecond
+	l.nodes.Store(id, n)
 	l.group.Go(func() error {
-		for beats := time.Tick(time.Duration(first.Welcome.HeartbeatMs) * time.Millisecond); ; {
+		for beats := time.Tick(interval); ; {
 			select {
 			case <-l.ctx.Done():
 				return nil
 			case <-beats:
-				_ = send(&heddlev1.NodeUpdate{}) // Recv has the cause
+				n.beat()
 			}
 		}
 	})
@@ -110,7 +145,7 @@ func (l *load) addNode(joiner heddlerpc.NodeServiceClient, secret, id string) {
 				return fmt.Errorf("node %s: %w", id, err)
 			}
 			if len(command.Stops) > 0 {
-				_ = send(&heddlev1.NodeUpdate{Exits: command.Stops})
+				n.send(&heddlev1.NodeUpdate{Exits: command.Stops})
 			}
 		}
 	})
@@ -125,6 +160,52 @@ func (l *load) register() heddlerpc.MasterService_AllocateClient {
 	stream, err := rm.Allocate(l.ctx)
 	require.NoError(l.t, err)
 	return stream
+}
+
+// launch starts containers that never end, a hundred at a time.
+func (l *load) launch(stream heddlerpc.MasterService_AllocateClient, count int) {
+	for news := (&heddlev1.AllocateResponse{}); count > 0; {
+		ask := &heddlev1.Ask{Size: &heddlev1.Resource{MemoryMib: 1024, Vcores: 1}, Count: int32(min(count, 100))}
+		require.NoError(l.t, stream.Send(&heddlev1.AllocateRequest{Ack: news.Sequence, Asks: []*heddlev1.Ask{ask}}))
+		for news.Grants = nil; len(news.Grants) == 0; {
+			require.NoError(l.t, stream.RecvMsg(news))
+		}
+		started := map[string][]*heddlev1.ContainerClaims{}
+		for _, grant := range news.Grants {
+			started[grant.NodeId] = append(started[grant.NodeId], &heddlev1.ContainerClaims{ContainerId: grant.ContainerId})
+		}
+		for id, claims := range started {
+			n, _ := l.nodes.Load(id)
+			n.(*playedNode).send(&heddlev1.NodeUpdate{Started: claims})
+		}
+		count -= len(news.Grants)
+	}
+}
+
+// keepPageOpen fetches a page every two seconds, as a browser does.
+func (l *load) keepPageOpen(path string) {
+	request, err := http.NewRequestWithContext(l.ctx, http.MethodGet, l.WebURL+path, nil)
+	require.NoError(l.t, err)
+	request.Header.Set("Authorization", "Bearer "+l.Client.Config().Token)
+	l.group.Go(func() error {
+		for retry.Sleep(l.ctx, 2*time.Second) == nil {
+			response, err := http.DefaultClient.Do(request)
+			if err != nil {
+				return err
+			}
+			_, err = io.Copy(io.Discard, response.Body)
+			if response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
+				return fmt.Errorf("%s: %s: %w", path, response.Status, err)
+			}
+		}
+		return nil
+	})
+}
+
+// longPauses counts the batches so far that held the loop for over 20 ms.
+func (l *load) longPauses() float64 {
+	metrics := l.RM.Metrics()
+	return metrics["heddle_scheduling_duration_seconds_count"] - metrics[`heddle_scheduling_duration_seconds_bucket{le="0.02"}`]
 }
 
 // ask keeps a window of asks open, and gives each grant back at once.

@@ -32,6 +32,10 @@ public class Load {
   static volatile int window;
   static volatile long pauseMs;
 
+  static long cpuMs(int pid) {
+    return ProcessHandle.of(pid).get().info().totalCpuDuration().get().toMillis();
+  }
+
   public static void main(String[] args) throws Exception {
     int[] n = Arrays.stream(args).mapToInt(Integer::parseInt).toArray();
     Thread.setDefaultUncaughtExceptionHandler((thread, error) -> die(error));
@@ -52,8 +56,9 @@ public class Load {
     masters.forEach(Thread::start);
     Thread.sleep(n[3]);
     for (int round = 0; round < n[6]; round++) {
-      long before = granted.get(), start = System.nanoTime();
+      long before = granted.get(), start = System.nanoTime(), cpu = cpuMs(n[7]);
       Thread.sleep(n[4]);
+      System.out.println("cpu " + (granted.get() - before) * 1e3 / (cpuMs(n[7]) - cpu));
       System.out.println("rate " + (granted.get() - before) * 1e9 / (System.nanoTime() - start));
     }
     pauseMs = n[5];
