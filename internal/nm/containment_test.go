@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/ids"
 	"heddle/internal/resource"
 )
 
@@ -131,5 +132,42 @@ func TestPeakCatchesAMomentAndLeavesOutFiles(t *testing.T) {
 		}
 		require.GreaterOrEqual(t, peakOf("TOUCH=150m BRIEFLY=1 heddle; "+write), 150*resource.MiB)
 		require.Less(t, peakOf(write), 32*resource.MiB)
+	})
+}
+
+func TestOnlyATrivialContainerLeavesItsCgroupToTheNext(t *testing.T) {
+	t.Parallel()
+	t.Run("cgroup", func(t *testing.T) {
+		n := startDefault(t)
+		if n.runtime.Fallback != "" {
+			t.Skipf("cgroups are not available: %v", n.runtime.Fallback)
+		}
+		run := func(claims *heddlev1.ContainerClaims, script string) (cgroup string, usage *heddlev1.Usage) {
+			id := n.launchAs(claims, sh("echo ${HEDDLE_CGROUPS%%:*}; "+script))
+			usage = n.exit(id).Usage
+			<-n.task(id).ended
+			return n.lines(id, 1)[0], usage
+		}
+		const busy = `until [ "${user:-0}" -ge 20 ]; do read _ _ _ _ _ _ _ _ _ _ _ _ _ user _ < /proc/$$/stat; done`
+		// A host that is slow enough lets a spare one expire.
+		for reused, tries := false, 0; !reused; tries++ {
+			require.Less(t, tries, 20)
+			first, earlier := run(n.claims(), busy)
+			second, later := run(n.claims(), "true")
+			reused = first == second
+			require.Less(t, later.CpuMs, earlier.CpuMs)
+		}
+		larger := n.claims()
+		larger.Size.MemoryMib *= 2
+		for _, next := range []*heddlev1.ContainerClaims{larger, n.claimsIn(ids.App{Cluster: 1, Seq: 2}, "alice")} {
+			first, _ := run(n.claims(), "true")
+			second, _ := run(next, "true")
+			require.NotEqual(t, first, second)
+			await(t, "it to go", func() bool { _, err := os.Stat(second); return err != nil })
+		}
+		for _, script := range []string{"exit 1", "head -c 8000000 /dev/zero | tail >/dev/null"} {
+			cgroup, _ := run(n.claims(), script)
+			require.NoDirExists(t, cgroup)
+		}
 	})
 }

@@ -2,6 +2,7 @@ package nm
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,8 +74,8 @@ func (f deviceFiles) fenced(name string) bool { return len(f[name]) > 0 }
 // hiddenFrom returns the devices that belong to none of the given units. Several units may share one.
 func (f deviceFiles) hiddenFrom(own map[string][]int) []container.Device {
 	var hidden, allowed []container.Device
-	for name, units := range f {
-		for index, unit := range units {
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		for index, unit := range f[name] {
 			if slices.Contains(own[name], index) {
 				allowed = append(allowed, unit...)
 			} else {

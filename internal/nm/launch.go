@@ -55,17 +55,17 @@ func (f *logFiles) create(dir string, owner account.Account) error {
 	return errors.Join(errs[:]...)
 }
 
+// close leaves stdout and stderr, which the collector holds.
 func (f *logFiles) close() {
-	for _, file := range []*os.File{f.prelaunchOut, f.prelaunchErr, f.stdout, f.stderr} {
-		file.Close()
-	}
+	f.prelaunchOut.Close()
+	f.prelaunchErr.Close()
 }
 
 // plan chooses where a task runs, and stores that before anything is made there.
 func (l *launcher) plan(t *task, spec *heddlev1.LaunchSpec) (logDir string, err error) {
 	name, size, as := t.Claims.ContainerId, t.Claims.Size, t.app.Account
 	handle, err := l.runtime.Plan(container.Handle{
-		Name: name, UID: as.UID, MemoryBytes: t.memory(), VCores: size.GetVcores(),
+		Name: name, App: t.app.id.String(), UID: as.UID, MemoryBytes: t.memory(), VCores: size.GetVcores(),
 		MaxProcesses: max(size.GetVcores(), 1) * int64(l.config.ProcessesPerVCore), Hidden: l.deviceFiles.hiddenFrom(t.Devices),
 		StatusFile: filepath.Join(l.state.statuses(), name),
 	})

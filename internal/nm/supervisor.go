@@ -62,8 +62,7 @@ func (s *supervisor) run(t *task, spec *heddlev1.LaunchSpec, logDir string) {
 	var files logFiles
 	var process *container.Process
 	err := files.create(logDir, t.app.Account)
-	if err == nil {
-		s.logs.HoldOutput(t.id)
+	if s.logs.HoldOutput(t.id, files.stdout, files.stderr); err == nil {
 		process, err = s.launcher.start(t, spec, logDir, &files)
 	} else {
 		err = nodeFault{err}
@@ -154,6 +153,8 @@ func (s *supervisor) conclude(t *task, exit *heddlev1.Exit) {
 func (s *supervisor) clear(t *task, process *container.Process) {
 	if process != nil {
 		s.log.warn("remove a container's cgroup", process.Release())
+	} else {
+		s.log.warn("remove a container's cgroup", container.Discard(t.Process))
 	}
 	if t.Dir != "" {
 		s.log.warn("remove a container's bundle", dirs.Remove(bundleOf(t.Dir)))

@@ -84,6 +84,9 @@ type setting struct {
 }
 
 func (c cgroup) create(settings []setting) error {
+	if c.Reused {
+		return nil
+	}
 	for _, dir := range c.Cgroups {
 		if err := makeGroup(dir); err != nil {
 			return err
@@ -140,7 +143,7 @@ func (c cgroupV2) start(s *spawner, attributes *syscall.SysProcAttr, spawn func(
 		return &fs.PathError{Op: "open", Path: c.Cgroups[0], Err: err}
 	}
 	defer unix.Close(dir)
-	if len(c.Hidden) > 0 {
+	if len(c.Hidden) > 0 && !c.Reused {
 		if err := hideDevicesV2(dir, c.Hidden); err != nil {
 			return err
 		}
@@ -152,7 +155,7 @@ func (c cgroupV2) start(s *spawner, attributes *syscall.SysProcAttr, spawn func(
 func (c cgroupV2) totals() Usage {
 	return Usage{
 		ChargedPeakBytes: readNumber(c.file("memory.peak")),
-		CPU:              time.Duration(sumOf(readSmall(c.file("cpu.stat")), "usage_usec")) * time.Microsecond,
+		CPU:              time.Duration(sumOf(readSmall(c.file("cpu.stat")), "usage_usec"))*time.Microsecond - c.EarlierCPU,
 		OverMemory:       sumOf(readSmall(c.file("memory.events")), "oom") > 0,
 		OverProcesses:    c.overProcesses(),
 	}
@@ -166,7 +169,8 @@ func (c cgroupV2) final() Usage { return c.leftOver(c.totals(), "memory.current"
 type cgroupV1 struct{ cgroup }
 
 func (c cgroupV1) start(s *spawner, _ *syscall.SysProcAttr, spawn func() error) error {
-	cpu := s.host.Parent.Dirs["cpu"] + "/" + c.Name
+	name := filepath.Base(c.Cgroups[0])
+	cpu := s.host.Parent.Dirs["cpu"] + "/" + name
 	settings := []setting{
 		{path: c.file("memory.limit_in_bytes"), value: c.MemoryBytes},
 		{path: c.file("memory.memsw.limit_in_bytes"), value: c.MemoryBytes, optional: true},
@@ -180,7 +184,7 @@ func (c cgroupV1) start(s *spawner, _ *syscall.SysProcAttr, spawn func() error) 
 	if err := c.create(settings); err != nil {
 		return err
 	}
-	if err := hideDevicesV1(s.host.Parent.Dirs["devices"]+"/"+c.Name, c.Hidden); err != nil {
+	if err := hideDevicesV1(s.host.Parent.Dirs["devices"]+"/"+name, c.Hidden); err != nil {
 		return err
 	}
 	return c.spawnInside(s.homes, spawn)
@@ -209,7 +213,7 @@ func (c cgroupV1) totals() Usage {
 	metLimit := peak >= c.MemoryBytes-c.MemoryBytes/16
 	return Usage{
 		ChargedPeakBytes: peak,
-		CPU:              time.Duration(readNumber(c.Cgroups[1] + "/cpuacct.usage")),
+		CPU:              time.Duration(readNumber(c.Cgroups[1]+"/cpuacct.usage")) - c.EarlierCPU,
 		OverMemory:       metLimit && sumOf(readSmall(c.file("memory.oom_control")), "oom_kill") > 0,
 		OverProcesses:    c.overProcesses(),
 	}

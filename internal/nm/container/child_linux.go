@@ -47,7 +47,9 @@ func (c *child) reap() Result {
 	if status.Signaled() {
 		result.Status = 128 + int(status.Signal())
 	}
-	result.Usage.CPU = max(result.Usage.CPU, time.Duration(used.Utime.Nano()+used.Stime.Nano()))
+	if c.handle.Mode == ProcessTree {
+		result.Usage.CPU = time.Duration(used.Utime.Nano() + used.Stime.Nano())
+	}
 	result.Usage.PeakBytes = largestProcess(int64(used.Maxrss)<<10, result.Usage.ChargedPeakBytes)
 	return result
 }

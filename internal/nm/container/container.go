@@ -80,11 +80,16 @@ type Handle struct {
 	// Name is the container's ID, and Keeper the name of its keeper's socket.
 	Name   string `json:"name,omitempty"`
 	Keeper string `json:"keeper,omitempty"`
-	Mode   Mode   `json:"mode"`
+	// App is its application's ID.
+	App  string `json:"app,omitempty"`
+	Mode Mode   `json:"mode"`
 	// Cgroups are its directories: one for v2, and for v1 first those of memory and cpuacct.
 	Cgroups []string `json:"cgroups,omitempty"`
 	// PidsCgroup is the one of them that limits its processes, if one does.
 	PidsCgroup string `json:"pids_cgroup,omitempty"`
+	// Reused is set if an earlier container has left it those cgroups, which have counted EarlierCPU.
+	Reused     bool          `json:"reused,omitempty"`
+	EarlierCPU time.Duration `json:"earlier_cpu_ns,omitempty"`
 	// Mark is what the processes of a tree carry.
 	Mark        uint64 `json:"mark,omitempty"`
 	UID         int    `json:"uid"`

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -155,12 +156,14 @@ func (p *cgroupParent) abilities() Abilities {
 }
 
 // place gives a container the groups that its limits need.
+// They are named for its application, whose later containers may get them too.
 func (p *cgroupParent) place(h *Handle) {
+	name := fmt.Sprintf("%s-%012x", h.App, rand.Int64N(1<<48))
 	use := func(controller string) string {
 		if p.Dirs[controller] == "" {
 			return ""
 		}
-		dir := filepath.Join(p.Dirs[controller], h.Name)
+		dir := filepath.Join(p.Dirs[controller], name)
 		// Controllers may be mounted together.
 		if !slices.Contains(h.Cgroups, dir) || controller == "cpuacct" {
 			h.Cgroups = append(h.Cgroups, dir)
@@ -175,6 +178,17 @@ func (p *cgroupParent) place(h *Handle) {
 	}
 	if len(h.Hidden) > 0 && use("devices") == "" {
 		h.Hidden = nil
+	}
+}
+
+// sweep removes the empty groups that a NodeManager which was killed has left, apart from those in use.
+func (p *cgroupParent) sweep(inUse map[string]bool) {
+	for _, dir := range p.Dirs {
+		for _, group := range slices.Backward(subgroups(dir)[1:]) {
+			if !inUse[group] && filepath.Dir(group) == dir {
+				_ = os.Remove(group) // refused if it has processes after all
+			}
+		}
 	}
 }
 

@@ -21,6 +21,8 @@ type Process struct {
 	// keeper and heard are nil if no keeper has it.
 	keeper *client
 	heard  *news
+	// spares is nil if it was adopted.
+	spares *spares
 	// closed is the Runtime's.
 	closed <-chan struct{}
 
@@ -112,12 +114,22 @@ func (p *Process) Release() error {
 	if p.keeper != nil {
 		p.keeper.forget(p.handle.Name)
 	}
+	// A keeper writes no status file for a container while the NodeManager that started it is there.
+	if p.spares != nil {
+		if isClosed(p.heard.ended) && p.spares.keep(p.handle, p.heard.result) {
+			return nil
+		}
+		return p.group.remove()
+	}
 	err := os.Remove(p.handle.StatusFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
 	return errors.Join(err, p.group.remove())
 }
+
+// Discard removes what Plan gave a container that never reached its keeper.
+func Discard(h Handle) error { return cgroup{&h}.remove() }
 
 // Members lists the processes of each container, looking through the host's at most once.
 func Members(processes []*Process) [][]int {

@@ -30,6 +30,9 @@ type Runtime struct {
 	dir     *os.File
 	// earlier are the keepers that other NodeManagers left, by socket.
 	earlier map[string]*client
+	// adopted has the cgroups of the containers that were.
+	adopted map[string]bool
+	spares  spares
 	closed  chan struct{}
 
 	mu  sync.Mutex
@@ -47,7 +50,7 @@ func NewRuntime(options Options) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Runtime{Boot: strings.TrimSpace(string(boot)), options: options, earlier: map[string]*client{}, closed: make(chan struct{})}
+	r := &Runtime{Boot: strings.TrimSpace(string(boot)), options: options, earlier: map[string]*client{}, adopted: map[string]bool{}, closed: make(chan struct{})}
 	if r.dir, err = os.Open(options.Dir); err != nil {
 		return nil, err
 	}
@@ -133,6 +136,7 @@ func (r *Runtime) Close() {
 		case <-time.After(leavePatience):
 		}
 	}
+	r.spares.drop(func(*spare) bool { return true })
 	r.own.host.Parent.remove()
 }
 
@@ -146,7 +150,9 @@ func (r *Runtime) Plan(h Handle) (Handle, error) {
 	if h.Mode == ProcessTree {
 		h.Mark = lowestMark + rand.Uint64N(lowestMark)
 	}
-	k.host.Parent.place(&h)
+	if !r.spares.take(&h) {
+		k.host.Parent.place(&h)
+	}
 	return h, nil
 }
 
@@ -163,13 +169,18 @@ func (r *Runtime) Start(h Handle, spec Spec) (*Process, error) {
 		k.forget(h.Name)
 		return nil, fmt.Errorf("%w: %w", errKeeperEnded, err)
 	}
-	return r.newProcess(h, k.client, heard), nil
+	p := r.newProcess(h, k.client, heard)
+	p.spares = &r.spares
+	return p, nil
 }
 
 // Adopt returns the container that an earlier NodeManager started, whether or not it still runs.
 func (r *Runtime) Adopt(h Handle) *Process {
 	if h.Boot != r.Boot {
 		h.PID, h.Relays = 0, nil
+	}
+	for _, group := range h.Cgroups {
+		r.adopted[group] = true
 	}
 	if c := r.earlier[h.Keeper]; c != nil {
 		if heard := c.adopt(h.Name); heard != nil {
@@ -179,11 +190,13 @@ func (r *Runtime) Adopt(h Handle) *Process {
 	return r.newProcess(h, nil, nil)
 }
 
-// EndAdoption ends the earlier keepers' containers that were not adopted, and lets each keeper go with its last.
+// EndAdoption comes before any start. It ends the earlier keepers' containers that were not adopted, and lets each keeper go with its last.
 func (r *Runtime) EndAdoption() {
 	for _, c := range r.earlier {
 		c.retire()
 	}
+	r.own.host.Parent.sweep(r.adopted)
+	r.adopted = nil
 }
 
 // HostMemory returns the host's memory in bytes.

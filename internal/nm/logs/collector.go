@@ -51,6 +51,9 @@ type Config struct {
 // checkEvery is how often running containers are held to the cap.
 const checkEvery = 250 * time.Millisecond
 
+// firstLook is when followers hear of a new container. One that has ended by then is read once, and never watched.
+const firstLook = 50 * time.Millisecond
+
 // Collector holds the logs of one node.
 type Collector struct {
 	config  Config
@@ -182,7 +185,7 @@ func (l *Collector) Open(id ids.Container, user string, uid, gid int) (string, e
 		l.Close(id)
 		return "", fmt.Errorf("make the log directory: %w", err)
 	}
-	l.changed(c)
+	time.AfterFunc(firstLook, func() { l.changedIfRunning(c) })
 	return c.dir, nil
 }
 

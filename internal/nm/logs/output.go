@@ -7,26 +7,35 @@ import (
 	"heddle/internal/ids"
 )
 
-// HoldOutput keeps a running container's stdout and stderr in sight, even if it deletes them and goes on writing.
-func (l *Collector) HoldOutput(id ids.Container) {
+// HoldOutput keeps a running container's stdout and stderr in sight, even if it deletes them and goes
+// on writing. It takes over the files that it is given, and without any it opens them.
+func (l *Collector) HoldOutput(id ids.Container, files ...*os.File) {
 	l.mu.Lock()
 	c := l.running[id]
 	l.mu.Unlock()
 	if c == nil {
 		return
 	}
-	root, err := os.OpenRoot(c.dir)
-	if err != nil {
-		return
+	if len(files) == 0 {
+		files = c.openOutput()
 	}
-	defer root.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.output = append(c.output, files...)
+}
+
+func (c *container) openOutput() (files []*os.File) {
+	root, err := os.OpenRoot(c.dir)
+	if err != nil {
+		return nil
+	}
+	defer root.Close()
 	for _, name := range []string{"stdout", "stderr"} {
 		if handle, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0); err == nil {
-			c.output = append(c.output, handle)
+			files = append(files, handle)
 		}
 	}
+	return files
 }
 
 func (c *container) releaseOutput() {

@@ -30,6 +30,14 @@ func (l *Collector) changed(c *container) {
 	c.app.notify(c)
 }
 
+func (l *Collector) changedIfRunning(c *container) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.running[c.id] == c {
+		c.app.notify(c)
+	}
+}
+
 func (a *app) notify(c *container) {
 	for f := range a.followers {
 		if f.query.WantsContainer(c.id) {

@@ -7,9 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -56,8 +56,10 @@ func TestHyperQueue(t *testing.T) {
 			cmd.Dir = t.TempDir()
 			cmd.Env = append(cmd.Environ(), "PYTHONPATH="+packages, "TMPDIR="+cmd.Dir)
 			_, output := timed(t, cmd)
-			for text := range strings.FieldsSeq(output) {
-				seconds, err := strconv.ParseFloat(text, 64)
+			times := regexp.MustCompile(`(?m)^seconds (.*)$`).FindAllStringSubmatch(output, -1)
+			require.Len(t, times, *rounds, output)
+			for _, match := range times {
+				seconds, err := strconv.ParseFloat(match[1], 64)
 				require.NoError(t, err)
 				record(w.figure, manyTasks/seconds)
 			}

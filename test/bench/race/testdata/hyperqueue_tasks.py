@@ -24,4 +24,4 @@ with LocalCluster(worker_config=WorkerConfig(cores=slots)) as cluster:
         began = time.time()
         client.wait_for_jobs([client.submit(job)])
         if size == count:
-            print(os.stat(os.path.join(directory, "end")).st_mtime - began, flush=True)
+            print("seconds", os.stat(os.path.join(directory, "end")).st_mtime - began, flush=True)
