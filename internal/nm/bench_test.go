@@ -5,7 +5,6 @@ package nm
 import (
 	"errors"
 	"os/exec"
-	"syscall"
 	"testing"
 	"time"
 
@@ -15,28 +14,16 @@ import (
 	"heddle/api/heddlev1"
 )
 
-// cost is wall time, and the CPU time of this process and all that it has started.
-type cost struct{ wall, cpu time.Duration }
-
-func cpuSoFar(b *testing.B) (total time.Duration) {
-	for _, who := range []int{syscall.RUSAGE_SELF, syscall.RUSAGE_CHILDREN} {
-		var used syscall.Rusage
-		require.NoError(b, syscall.Getrusage(who, &used))
-		total += time.Duration(used.Utime.Nano() + used.Stime.Nano())
-	}
-	return total
-}
-
-// add does work count times, eight at once.
-func (c *cost) add(b *testing.B, count int, work func() error) {
+// timeOf does work count times, eight at once.
+func timeOf(b *testing.B, count int, work func() error) time.Duration {
 	var group errgroup.Group
 	group.SetLimit(8)
-	began, cpu := time.Now(), cpuSoFar(b)
+	began := time.Now()
 	for range count {
 		group.Go(work)
 	}
 	require.NoError(b, group.Wait())
-	c.wall, c.cpu = c.wall+time.Since(began), c.cpu+cpuSoFar(b)-cpu
+	return time.Since(began)
 }
 
 // BenchmarkLaunch times a trivial container from the launch call to the
@@ -53,10 +40,10 @@ func BenchmarkLaunch(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			const batch = 200
 			n := startDefault(b, func(config *Config) { config.Enforcement = c.enforcement })
-			var bare, containers cost
+			var bare, containers time.Duration
 			for b.Loop() {
-				bare.add(b, batch, func() error { return exec.Command(c.argv[0], c.argv[1:]...).Run() })
-				containers.add(b, batch, func() error {
+				bare += timeOf(b, batch, func() error { return exec.Command(c.argv[0], c.argv[1:]...).Run() })
+				containers += timeOf(b, batch, func() error {
 					claims := n.claims()
 					if err := n.try(claims, &heddlev1.LaunchSpec{Argv: c.argv}); err != nil {
 						return err
@@ -68,10 +55,9 @@ func BenchmarkLaunch(b *testing.B) {
 				})
 			}
 			b.Log("limits by", n.runtime.Mode)
-			b.ReportMetric(float64(b.N*batch)/bare.wall.Seconds(), "bare/s")
-			b.ReportMetric(float64(b.N*batch)/containers.wall.Seconds(), "containers/s")
-			b.ReportMetric(bare.wall.Seconds()/containers.wall.Seconds(), "ratio")
-			b.ReportMetric(bare.cpu.Seconds()/containers.cpu.Seconds(), "cpu-ratio")
+			b.ReportMetric(float64(b.N*batch)/bare.Seconds(), "bare/s")
+			b.ReportMetric(float64(b.N*batch)/containers.Seconds(), "containers/s")
+			b.ReportMetric(bare.Seconds()/containers.Seconds(), "ratio")
 			b.ReportMetric(0, "ns/op")
 		})
 	}

@@ -1,6 +1,7 @@
 package nm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ func (f *logFiles) create(dir string, owner account.Account) error {
 	f.prelaunchErr, errs[1] = owner.Create(dir+"/prelaunch.err", 0o600)
 	f.stdout, errs[2] = owner.Create(dir+"/stdout", 0o600)
 	f.stderr, errs[3] = owner.Create(dir+"/stderr", 0o600)
-	return errors.Join(errs[:]...)
+	return cmp.Or(errs[:]...)
 }
 
 // close leaves stdout and stderr, which the collector holds.

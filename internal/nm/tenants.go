@@ -96,7 +96,7 @@ func (n *tenants) settle(p *app, user string) error {
 		}
 		dir := filepath.Join(root, p.id.String())
 		scratch := filepath.Join(dir, scratchName)
-		if err := errors.Join(dirs.Make(dir, dirs.Passable), dirs.Make(scratch, 0o700), as.Give(scratch)); err != nil {
+		if err := cmp.Or(dirs.Make(dir, dirs.Passable), dirs.Make(scratch, 0o700), as.Give(scratch)); err != nil {
 			problems = append(problems, err)
 			continue
 		}

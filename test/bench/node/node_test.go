@@ -63,10 +63,10 @@ func TestLaunchRate(t *testing.T) {
 	t.Logf("median ratio %.2f", ratios[rounds/2])
 }
 
-// memory is resident; proportional, with shared pages divided among their users; and without the pages of files.
-type memory struct{ resident, proportional, anonymous resource.Size }
+// memory is resident, and the same without the pages of files.
+type memory struct{ resident, anonymous resource.Size }
 
-// memoryOf measures a NodeManager, alone and with its helpers, which are its children.
+// memoryOf measures a NodeManager, alone and with its keeper, which is its child.
 func memoryOf(t *testing.T, pid int) (alone, all memory) {
 	processes, err := procfs.AllProcs()
 	require.NoError(t, err)
@@ -76,9 +76,9 @@ func memoryOf(t *testing.T, pid int) (alone, all memory) {
 		}
 		used, err := process.ProcSMapsRollup()
 		require.NoError(t, err)
-		all.resident, all.proportional = all.resident+resource.Size(used.Rss), all.proportional+resource.Size(used.Pss)
+		all = memory{all.resident + resource.Size(used.Rss), all.anonymous + resource.Size(used.Anonymous)}
 		if process.PID == pid {
-			alone = memory{resource.Size(used.Rss), resource.Size(used.Pss), resource.Size(used.Anonymous)}
+			alone = memory{resource.Size(used.Rss), resource.Size(used.Anonymous)}
 		}
 	}
 	return alone, all
@@ -89,19 +89,19 @@ func TestMemory(t *testing.T) {
 	c := start(t, count+1)
 	node := c.Nodes[0]
 	time.Sleep(settle)
-	idle, _ := memoryOf(t, node.PID())
-	t.Logf("idle: %s resident, of which %s is not its binary", idle.resident, idle.anonymous)
+	alone, idle := memoryOf(t, node.PID())
+	t.Logf("idle: %s resident, of which %s is not its binary; its keeper adds %s", alone.resident, alone.anonymous, idle.anonymous-alone.anonymous)
 	for _, command := range [][]string{{"sleep", "600"}, {"sh", "-c", "exec sleep 600"}} {
 		app := c.Detach("run", append([]string{"-n", strconv.Itoa(count), "--memory", "32m", "--"}, command...)...)
 		testcluster.Await(t, "the containers", func() bool { return node.Metric("heddle_nm_containers_running") == count+1 })
 		time.Sleep(settle)
 		_, busy := memoryOf(t, node.PID())
-		t.Logf("each container of %q: %s proportional, %s if shared libraries are counted for every helper", command,
-			(busy.proportional-idle.proportional)/(count+1), (busy.resident-idle.resident)/(count+1))
+		t.Logf("each container of %q: %s resident, of which %s is not the binary", command,
+			(busy.resident-idle.resident)/(count+1), (busy.anonymous-idle.anonymous)/(count+1))
 		c.OK("app", "kill", app)
 		testcluster.Await(t, "the node to clean up", func() bool { return node.Metric("heddle_nm_apps") == 0 })
 	}
 	time.Sleep(settle)
-	idle, _ = memoryOf(t, node.PID())
-	t.Logf("idle again: %s resident, of which %s is not its binary", idle.resident, idle.anonymous)
+	alone, idle = memoryOf(t, node.PID())
+	t.Logf("idle again: %s resident, of which %s is not its binary; its keeper adds %s", alone.resident, alone.anonymous, idle.anonymous-alone.anonymous)
 }
