@@ -1036,9 +1036,11 @@ type Exit struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	ContainerId string                 `protobuf:"bytes,1,opt,name=container_id,json=containerId,proto3" json:"container_id,omitempty"`
 	// The process's exit status, 128 plus a signal, or one of YARN's negative codes.
-	Code          int32  `protobuf:"varint,2,opt,name=code,proto3" json:"code,omitempty"`
-	Diagnostics   string `protobuf:"bytes,3,opt,name=diagnostics,proto3" json:"diagnostics,omitempty"`
-	Usage         *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	Code        int32  `protobuf:"varint,2,opt,name=code,proto3" json:"code,omitempty"`
+	Diagnostics string `protobuf:"bytes,3,opt,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	Usage       *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	// It needed an image, and its node has no runtime. The application's later asks require the feature "images".
+	LackedRuntime bool `protobuf:"varint,20,opt,name=lacked_runtime,json=lackedRuntime,proto3" json:"lacked_runtime,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1099,6 +1101,13 @@ func (x *Exit) GetUsage() *Usage {
 		return x.Usage
 	}
 	return nil
+}
+
+func (x *Exit) GetLackedRuntime() bool {
+	if x != nil {
+		return x.LackedRuntime
+	}
+	return false
 }
 
 // A container, as users see it.
@@ -1354,12 +1363,13 @@ const file_heddle_v1_container_proto_rawDesc = "" +
 	"\x06cpu_ms\x18\x03 \x01(\x03R\x05cpuMs\x12\x1e\n" +
 	"\n" +
 	"millicores\x18\x04 \x01(\x03R\n" +
-	"millicores\"\x87\x01\n" +
+	"millicores\"\xae\x01\n" +
 	"\x04Exit\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\x05R\x04code\x12 \n" +
 	"\vdiagnostics\x18\x03 \x01(\tR\vdiagnostics\x12&\n" +
-	"\x05usage\x18\x04 \x01(\v2\x10.heddle.v1.UsageR\x05usage\"\x87\x04\n" +
+	"\x05usage\x18\x04 \x01(\v2\x10.heddle.v1.UsageR\x05usage\x12%\n" +
+	"\x0elacked_runtime\x18\x14 \x01(\bR\rlackedRuntime\"\x87\x04\n" +
 	"\tContainer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.heddle.v1.Container.StateR\x05state\x12\x17\n" +

@@ -902,6 +902,68 @@ func (x *DownloadRequest) GetDigest() string {
 	return ""
 }
 
+// The version of an image that an application uses.
+type ImagePin struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	AppId     string                 `protobuf:"bytes,1,opt,name=app_id,json=appId,proto3" json:"app_id,omitempty"`
+	Reference string                 `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
+	// Empty if none has been chosen.
+	Digest        string `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImagePin) Reset() {
+	*x = ImagePin{}
+	mi := &file_heddle_v1_node_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImagePin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImagePin) ProtoMessage() {}
+
+func (x *ImagePin) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_node_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImagePin.ProtoReflect.Descriptor instead.
+func (*ImagePin) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_node_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ImagePin) GetAppId() string {
+	if x != nil {
+		return x.AppId
+	}
+	return ""
+}
+
+func (x *ImagePin) GetReference() string {
+	if x != nil {
+		return x.Reference
+	}
+	return ""
+}
+
+func (x *ImagePin) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
 // A piece of a streamed file.
 type Chunk struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -912,7 +974,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_heddle_v1_node_proto_msgTypes[11]
+	mi := &file_heddle_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +986,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_proto_msgTypes[11]
+	mi := &file_heddle_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +999,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_heddle_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1033,7 +1095,11 @@ const file_heddle_v1_node_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\fR\x05token\"=\n" +
 	"\x0fDownloadRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
-	"\x06digest\x18\x02 \x01(\tR\x06digest\"\x1b\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\"W\n" +
+	"\bImagePin\x12\x15\n" +
+	"\x06app_id\x18\x01 \x01(\tR\x05appId\x12\x1c\n" +
+	"\treference\x18\x02 \x01(\tR\treference\x12\x16\n" +
+	"\x06digest\x18\x03 \x01(\tR\x06digest\"\x1b\n" +
 	"\x05Chunk\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04dataB\x15Z\x13heddle/api/heddlev1b\x06proto3"
 
@@ -1050,7 +1116,7 @@ func file_heddle_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_heddle_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_heddle_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_heddle_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_heddle_v1_node_proto_goTypes = []any{
 	(Node_State)(0),         // 0: heddle.v1.Node.State
 	(*NodeInfo)(nil),        // 1: heddle.v1.NodeInfo
@@ -1064,39 +1130,40 @@ var file_heddle_v1_node_proto_goTypes = []any{
 	(*LaunchResponse)(nil),  // 9: heddle.v1.LaunchResponse
 	(*StopRequest)(nil),     // 10: heddle.v1.StopRequest
 	(*DownloadRequest)(nil), // 11: heddle.v1.DownloadRequest
-	(*Chunk)(nil),           // 12: heddle.v1.Chunk
-	nil,                     // 13: heddle.v1.NodeUpdate.UsageEntry
-	nil,                     // 14: heddle.v1.Welcome.HadoopConfEntry
-	nil,                     // 15: heddle.v1.LaunchResponse.ServiceDataEntry
-	(*Resource)(nil),        // 16: heddle.v1.Resource
-	(*Usage)(nil),           // 17: heddle.v1.Usage
-	(*Reservation)(nil),     // 18: heddle.v1.Reservation
-	(*ContainerClaims)(nil), // 19: heddle.v1.ContainerClaims
-	(*Exit)(nil),            // 20: heddle.v1.Exit
-	(*LogStatus)(nil),       // 21: heddle.v1.LogStatus
-	(*Container)(nil),       // 22: heddle.v1.Container
-	(*LaunchSpec)(nil),      // 23: heddle.v1.LaunchSpec
+	(*ImagePin)(nil),        // 12: heddle.v1.ImagePin
+	(*Chunk)(nil),           // 13: heddle.v1.Chunk
+	nil,                     // 14: heddle.v1.NodeUpdate.UsageEntry
+	nil,                     // 15: heddle.v1.Welcome.HadoopConfEntry
+	nil,                     // 16: heddle.v1.LaunchResponse.ServiceDataEntry
+	(*Resource)(nil),        // 17: heddle.v1.Resource
+	(*Usage)(nil),           // 18: heddle.v1.Usage
+	(*Reservation)(nil),     // 19: heddle.v1.Reservation
+	(*ContainerClaims)(nil), // 20: heddle.v1.ContainerClaims
+	(*Exit)(nil),            // 21: heddle.v1.Exit
+	(*LogStatus)(nil),       // 22: heddle.v1.LogStatus
+	(*Container)(nil),       // 23: heddle.v1.Container
+	(*LaunchSpec)(nil),      // 24: heddle.v1.LaunchSpec
 }
 var file_heddle_v1_node_proto_depIdxs = []int32{
-	16, // 0: heddle.v1.NodeInfo.capacity:type_name -> heddle.v1.Resource
+	17, // 0: heddle.v1.NodeInfo.capacity:type_name -> heddle.v1.Resource
 	1,  // 1: heddle.v1.Node.info:type_name -> heddle.v1.NodeInfo
 	0,  // 2: heddle.v1.Node.state:type_name -> heddle.v1.Node.State
-	16, // 3: heddle.v1.Node.allocated:type_name -> heddle.v1.Resource
-	17, // 4: heddle.v1.Node.usage:type_name -> heddle.v1.Usage
-	18, // 5: heddle.v1.Node.reservation:type_name -> heddle.v1.Reservation
+	17, // 3: heddle.v1.Node.allocated:type_name -> heddle.v1.Resource
+	18, // 4: heddle.v1.Node.usage:type_name -> heddle.v1.Usage
+	19, // 5: heddle.v1.Node.reservation:type_name -> heddle.v1.Reservation
 	1,  // 6: heddle.v1.NodeUpdate.hello:type_name -> heddle.v1.NodeInfo
-	19, // 7: heddle.v1.NodeUpdate.started:type_name -> heddle.v1.ContainerClaims
-	20, // 8: heddle.v1.NodeUpdate.exits:type_name -> heddle.v1.Exit
-	13, // 9: heddle.v1.NodeUpdate.usage:type_name -> heddle.v1.NodeUpdate.UsageEntry
-	21, // 10: heddle.v1.NodeUpdate.logs:type_name -> heddle.v1.LogStatus
-	22, // 11: heddle.v1.NodeUpdate.ended:type_name -> heddle.v1.Container
+	20, // 7: heddle.v1.NodeUpdate.started:type_name -> heddle.v1.ContainerClaims
+	21, // 8: heddle.v1.NodeUpdate.exits:type_name -> heddle.v1.Exit
+	14, // 9: heddle.v1.NodeUpdate.usage:type_name -> heddle.v1.NodeUpdate.UsageEntry
+	22, // 10: heddle.v1.NodeUpdate.logs:type_name -> heddle.v1.LogStatus
+	23, // 11: heddle.v1.NodeUpdate.ended:type_name -> heddle.v1.Container
 	7,  // 12: heddle.v1.NodeCommand.welcome:type_name -> heddle.v1.Welcome
 	8,  // 13: heddle.v1.NodeCommand.launches:type_name -> heddle.v1.LaunchRequest
-	20, // 14: heddle.v1.NodeCommand.stops:type_name -> heddle.v1.Exit
-	14, // 15: heddle.v1.Welcome.hadoop_conf:type_name -> heddle.v1.Welcome.HadoopConfEntry
-	23, // 16: heddle.v1.LaunchRequest.spec:type_name -> heddle.v1.LaunchSpec
-	15, // 17: heddle.v1.LaunchResponse.service_data:type_name -> heddle.v1.LaunchResponse.ServiceDataEntry
-	17, // 18: heddle.v1.NodeUpdate.UsageEntry.value:type_name -> heddle.v1.Usage
+	21, // 14: heddle.v1.NodeCommand.stops:type_name -> heddle.v1.Exit
+	15, // 15: heddle.v1.Welcome.hadoop_conf:type_name -> heddle.v1.Welcome.HadoopConfEntry
+	24, // 16: heddle.v1.LaunchRequest.spec:type_name -> heddle.v1.LaunchSpec
+	16, // 17: heddle.v1.LaunchResponse.service_data:type_name -> heddle.v1.LaunchResponse.ServiceDataEntry
+	18, // 18: heddle.v1.NodeUpdate.UsageEntry.value:type_name -> heddle.v1.Usage
 	19, // [19:19] is the sub-list for method output_type
 	19, // [19:19] is the sub-list for method input_type
 	19, // [19:19] is the sub-list for extension type_name
@@ -1119,7 +1186,7 @@ func file_heddle_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_heddle_v1_node_proto_rawDesc), len(file_heddle_v1_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -6,6 +6,7 @@ section: admin
 maintainer: The Heddle maintainers
 description: A YARN-style resource manager in one binary
 depends: [bash]
+suggests: [runc]
 contents:
   - { src: bin/heddle, dst: /usr/bin/heddle }
   - { src: configs/rm.yaml, dst: /etc/heddle/rm.yaml, type: config|noreplace }

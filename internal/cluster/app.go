@@ -28,6 +28,8 @@ type app struct {
 	// openLogs counts the nodes that have not finished with its logs.
 	openLogs int
 	lifetime timer
+	// needsImages is set once a node has turned one of its containers down for lack of a runtime.
+	needsImages bool
 
 	session
 	recovery

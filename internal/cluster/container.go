@@ -130,6 +130,7 @@ func (c *Cluster) exited(k *container, keeper *node, exit *heddlev1.Exit) {
 	if keeper != nil {
 		c.uses(a, keeper)
 	}
+	a.needsImages = a.needsImages || exit.LackedRuntime
 	c.timers.stop(&k.expiry)
 	c.sched.Release(c.now, k.allocation)
 	delete(a.containers, k.name)

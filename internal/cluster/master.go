@@ -160,7 +160,7 @@ func (c *Cluster) ask(a *app, asks []*heddlev1.Ask) error {
 		want := scheduler.Ask{
 			Priority: ask.Priority, RequestID: ask.RequestId, Size: size, Count: int(ask.Count),
 			Hosts: maps.Clone(ask.Hosts), Racks: maps.Clone(ask.Racks), Strict: ask.Strict, Label: ask.Label,
-			Gang: ask.Gang, TimeLimit: timeLimit(ask.TimeLimitMs), Features: ask.Features,
+			Gang: ask.Gang, TimeLimit: timeLimit(ask.TimeLimitMs), Features: a.featuresOf(ask),
 		}
 		for _, n := range unseen[askKey{ask.Priority, ask.RequestId, size}] {
 			want.Count = max(0, want.Count-1)

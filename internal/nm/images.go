@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"heddle/api/heddlev1"
+	"heddle/api/heddlev1/heddlerpc"
 	"heddle/internal/nm/account"
 	"heddle/internal/nm/container"
 	"heddle/internal/nm/gpu"
@@ -63,6 +64,9 @@ func openImages(config *Config, disks *disks) images {
 	return images{runtime, err}
 }
 
+// noRuntime is a failure that is neither the container's fault nor a fault of the node.
+type noRuntime struct{ error }
+
 // bundleOf is beside a container's directory, where its account cannot write.
 func bundleOf(dir string) string { return dir + ".image" }
 
@@ -78,14 +82,13 @@ func (l *launcher) fetchImage(t *task, spec *heddlev1.LaunchSpec, prelaunch *os.
 	if request == nil || err != nil {
 		return nil, err
 	}
-	pins := &appImages{t.app, l.rm}
 	if l.images.runtime == nil {
-		return nil, fmt.Errorf("node %s cannot run the image %s: %w", l.info.Id, request.Reference, l.images.missing)
+		return nil, noRuntime{fmt.Errorf("node %s cannot run the image %s: %w", l.info.Id, request.Reference, l.images.missing)}
 	}
 	if err := l.images.runtime.Check(request.Mounts, t.app.Account); err != nil {
 		return nil, err
 	}
-	fetched, held, err := image.Fetch(t.stopped, l.disks.cache, l.ownerOf(t, spec), request, pins)
+	fetched, held, err := image.Fetch(t.stopped, l.disks.cache, l.ownerOf(t, spec), request, &appImages{t.app, l.rm})
 	l.keepCached(t, held)
 	if err != nil {
 		return nil, err
@@ -157,10 +160,24 @@ func (p *appImages) Pin(ctx context.Context, reference string, resolve func() (s
 	if digest, known := p.app.images.Load(reference); known {
 		return digest.(string), nil
 	}
-	digest, err := resolve()
-	if err != nil {
-		return "", err
+	digest, err := p.offer(ctx, reference, "")
+	if err == nil && digest == "" {
+		if digest, err = resolve(); err == nil {
+			digest, err = p.offer(ctx, reference, digest)
+		}
 	}
-	first, _ := p.app.images.LoadOrStore(reference, digest)
-	return first.(string), nil
+	if err == nil {
+		p.app.images.Store(reference, digest)
+	}
+	return digest, err
+}
+
+// offer returns what the ResourceManager has settled on, which is this digest unless another node came first.
+func (p *appImages) offer(ctx context.Context, reference, digest string) (string, error) {
+	var settled *heddlev1.ImagePin
+	err := p.rm.persist(ctx, func(client heddlerpc.NodeServiceClient) (err error) {
+		settled, err = client.PinImage(ctx, &heddlev1.ImagePin{AppId: p.app.id.String(), Reference: reference, Digest: digest})
+		return err
+	})
+	return settled.GetDigest(), err
 }

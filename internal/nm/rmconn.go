@@ -16,8 +16,8 @@ import (
 	"heddle/api/heddlev1/heddlerpc"
 )
 
-// downloadRetry is the pause before a broken download is taken up again.
-const downloadRetry = 200 * time.Millisecond
+// callRetry is the pause before a broken call is made again.
+const callRetry = 200 * time.Millisecond
 
 // rmConn is the connection to the ResourceManager that has welcomed the node, if one has.
 type rmConn struct {
@@ -95,21 +95,28 @@ func (c *rmConn) downSince() time.Time {
 	return c.lostAt
 }
 
-// download writes a file that user uploaded. It carries on across restarts of the ResourceManager.
+// download writes a file that user uploaded.
 func (c *rmConn) download(ctx context.Context, user, digest string, to io.Writer) error {
 	written := int64(0)
+	return c.persist(ctx, func(client heddlerpc.NodeServiceClient) error {
+		return receiveFile(ctx, client, &heddlev1.DownloadRequest{User: user, Digest: digest}, to, &written)
+	})
+}
+
+// persist makes a call, and carries on across restarts of the ResourceManager.
+func (c *rmConn) persist(ctx context.Context, call func(heddlerpc.NodeServiceClient) error) error {
 	for ctx.Err() == nil {
 		client, changed := c.get()
 		var retry <-chan time.Time
 		if client != nil {
-			err := receiveFile(ctx, client, &heddlev1.DownloadRequest{User: user, Digest: digest}, to, &written)
+			err := call(client)
 			if err == nil {
 				return nil
 			}
 			if code := status.Code(err); code != codes.Unavailable && code != codes.Canceled {
 				return errors.New(plain(err))
 			}
-			retry = time.After(downloadRetry)
+			retry = time.After(callRetry)
 		}
 		select {
 		case <-ctx.Done():

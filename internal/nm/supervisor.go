@@ -99,6 +99,8 @@ func (s *supervisor) failedStart(t *task, err error) *heddlev1.Exit {
 	}
 	if failure, has := errors.AsType[*startError](err); has {
 		exit.Code = failure.code
+	} else if _, exit.LackedRuntime = errors.AsType[noRuntime](err); exit.LackedRuntime {
+		exit.Code = heddlev1.ExitAborted
 	} else if _, has := errors.AsType[nodeFault](err); has || is(syscall.ENOSPC, syscall.EROFS, syscall.EMFILE, syscall.ENFILE) {
 		exit.Code = heddlev1.ExitDisksFailed
 		s.health.launchFailed(exit.Diagnostics)

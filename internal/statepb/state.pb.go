@@ -1436,7 +1436,9 @@ type App struct {
 	// The named resources that it has asked for. After a restart it may ask before their nodes are back.
 	Resources []string `protobuf:"bytes,6,rep,name=resources,proto3" json:"resources,omitempty"`
 	// The queue that it was submitted to. It is empty only in a record of format 1.
-	FirstQueue    string `protobuf:"bytes,7,opt,name=first_queue,json=firstQueue,proto3" json:"first_queue,omitempty"`
+	FirstQueue string `protobuf:"bytes,7,opt,name=first_queue,json=firstQueue,proto3" json:"first_queue,omitempty"`
+	// The digest that its containers get for each image that it names by a tag or a URL.
+	Images        map[string]string `protobuf:"bytes,20,rep,name=images,proto3" json:"images,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1511,6 +1513,13 @@ func (x *App) GetFirstQueue() string {
 		return x.FirstQueue
 	}
 	return ""
+}
+
+func (x *App) GetImages() map[string]string {
+	if x != nil {
+		return x.Images
+	}
+	return nil
 }
 
 // What an application is, and what has become of it.
@@ -2752,7 +2761,7 @@ type Life_Progress struct {
 
 func (x *Life_Progress) Reset() {
 	*x = Life_Progress{}
-	mi := &file_heddle_state_state_proto_msgTypes[33]
+	mi := &file_heddle_state_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2764,7 +2773,7 @@ func (x *Life_Progress) String() string {
 func (*Life_Progress) ProtoMessage() {}
 
 func (x *Life_Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_state_state_proto_msgTypes[33]
+	mi := &file_heddle_state_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2804,7 +2813,7 @@ type UsedNode_Logs struct {
 
 func (x *UsedNode_Logs) Reset() {
 	*x = UsedNode_Logs{}
-	mi := &file_heddle_state_state_proto_msgTypes[34]
+	mi := &file_heddle_state_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2816,7 +2825,7 @@ func (x *UsedNode_Logs) String() string {
 func (*UsedNode_Logs) ProtoMessage() {}
 
 func (x *UsedNode_Logs) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_state_state_proto_msgTypes[34]
+	mi := &file_heddle_state_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +2867,7 @@ type Tally_Size struct {
 
 func (x *Tally_Size) Reset() {
 	*x = Tally_Size{}
-	mi := &file_heddle_state_state_proto_msgTypes[35]
+	mi := &file_heddle_state_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2870,7 +2879,7 @@ func (x *Tally_Size) String() string {
 func (*Tally_Size) ProtoMessage() {}
 
 func (x *Tally_Size) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_state_state_proto_msgTypes[35]
+	mi := &file_heddle_state_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2922,7 +2931,7 @@ type Counters_Queue struct {
 
 func (x *Counters_Queue) Reset() {
 	*x = Counters_Queue{}
-	mi := &file_heddle_state_state_proto_msgTypes[36]
+	mi := &file_heddle_state_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2934,7 +2943,7 @@ func (x *Counters_Queue) String() string {
 func (*Counters_Queue) ProtoMessage() {}
 
 func (x *Counters_Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_state_state_proto_msgTypes[36]
+	mi := &file_heddle_state_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3009,7 +3018,7 @@ type Format1App_Usage struct {
 
 func (x *Format1App_Usage) Reset() {
 	*x = Format1App_Usage{}
-	mi := &file_heddle_state_state_proto_msgTypes[38]
+	mi := &file_heddle_state_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3021,7 +3030,7 @@ func (x *Format1App_Usage) String() string {
 func (*Format1App_Usage) ProtoMessage() {}
 
 func (x *Format1App_Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_state_state_proto_msgTypes[38]
+	mi := &file_heddle_state_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3065,7 +3074,7 @@ type Format1App_Totals struct {
 
 func (x *Format1App_Totals) Reset() {
 	*x = Format1App_Totals{}
-	mi := &file_heddle_state_state_proto_msgTypes[39]
+	mi := &file_heddle_state_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3077,7 +3086,7 @@ func (x *Format1App_Totals) String() string {
 func (*Format1App_Totals) ProtoMessage() {}
 
 func (x *Format1App_Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_state_state_proto_msgTypes[39]
+	mi := &file_heddle_state_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3155,7 +3164,7 @@ type Format1App_Container struct {
 
 func (x *Format1App_Container) Reset() {
 	*x = Format1App_Container{}
-	mi := &file_heddle_state_state_proto_msgTypes[40]
+	mi := &file_heddle_state_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3167,7 +3176,7 @@ func (x *Format1App_Container) String() string {
 func (*Format1App_Container) ProtoMessage() {}
 
 func (x *Format1App_Container) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_state_state_proto_msgTypes[40]
+	mi := &file_heddle_state_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3414,7 +3423,7 @@ const file_heddle_state_state_proto_rawDesc = "" +
 	"size_bytes\x18\a \x01(\x03R\tsizeBytes\x12$\n" +
 	"\x0emodified_at_ms\x18\b \x01(\x03R\fmodifiedAtMs\x12!\n" +
 	"\fkeep_archive\x18\t \x01(\bR\vkeepArchiveB\b\n" +
-	"\x06source\"\xc9\x01\n" +
+	"\x06source\"\xbb\x02\n" +
 	"\x03App\x12&\n" +
 	"\x04life\x18\x01 \x01(\v2\x12.heddle.state.LifeR\x04life\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\x12\x14\n" +
@@ -3422,7 +3431,11 @@ const file_heddle_state_state_proto_rawDesc = "" +
 	"\x0fidempotency_key\x18\x04 \x01(\tR\x0eidempotencyKey\x12\x1c\n" +
 	"\tresources\x18\x06 \x03(\tR\tresources\x12\x1f\n" +
 	"\vfirst_queue\x18\a \x01(\tR\n" +
-	"firstQueueJ\x04\b\x05\x10\x06\"\xdd\a\n" +
+	"firstQueue\x125\n" +
+	"\x06images\x18\x14 \x03(\v2\x1d.heddle.state.App.ImagesEntryR\x06images\x1a9\n" +
+	"\vImagesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\x05\x10\x06\"\xdd\a\n" +
 	"\x04Life\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -3622,7 +3635,7 @@ func file_heddle_state_state_proto_rawDescGZIP() []byte {
 }
 
 var file_heddle_state_state_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_heddle_state_state_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_heddle_state_state_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_heddle_state_state_proto_goTypes = []any{
 	(Node_Presence)(0),           // 0: heddle.state.Node.Presence
 	(Life_State)(0),              // 1: heddle.state.Life.State
@@ -3662,14 +3675,15 @@ var file_heddle_state_state_proto_goTypes = []any{
 	nil,                          // 35: heddle.state.Launch.ServiceDataEntry
 	(*Image_Login)(nil),          // 36: heddle.state.Image.Login
 	(*Image_Mount)(nil),          // 37: heddle.state.Image.Mount
-	(*Life_Progress)(nil),        // 38: heddle.state.Life.Progress
-	(*UsedNode_Logs)(nil),        // 39: heddle.state.UsedNode.Logs
-	(*Tally_Size)(nil),           // 40: heddle.state.Tally.Size
-	(*Counters_Queue)(nil),       // 41: heddle.state.Counters.Queue
-	nil,                          // 42: heddle.state.Counters.QueuesEntry
-	(*Format1App_Usage)(nil),     // 43: heddle.state.Format1App.Usage
-	(*Format1App_Totals)(nil),    // 44: heddle.state.Format1App.Totals
-	(*Format1App_Container)(nil), // 45: heddle.state.Format1App.Container
+	nil,                          // 38: heddle.state.App.ImagesEntry
+	(*Life_Progress)(nil),        // 39: heddle.state.Life.Progress
+	(*UsedNode_Logs)(nil),        // 40: heddle.state.UsedNode.Logs
+	(*Tally_Size)(nil),           // 41: heddle.state.Tally.Size
+	(*Counters_Queue)(nil),       // 42: heddle.state.Counters.Queue
+	nil,                          // 43: heddle.state.Counters.QueuesEntry
+	(*Format1App_Usage)(nil),     // 44: heddle.state.Format1App.Usage
+	(*Format1App_Totals)(nil),    // 45: heddle.state.Format1App.Totals
+	(*Format1App_Container)(nil), // 46: heddle.state.Format1App.Container
 }
 var file_heddle_state_state_proto_depIdxs = []int32{
 	29, // 0: heddle.state.Queues.file:type_name -> heddle.state.Queues.File
@@ -3692,35 +3706,36 @@ var file_heddle_state_state_proto_depIdxs = []int32{
 	36, // 17: heddle.state.Image.login:type_name -> heddle.state.Image.Login
 	37, // 18: heddle.state.Image.mounts:type_name -> heddle.state.Image.Mount
 	18, // 19: heddle.state.App.life:type_name -> heddle.state.Life
-	1,  // 20: heddle.state.Life.state:type_name -> heddle.state.Life.State
-	2,  // 21: heddle.state.Life.result:type_name -> heddle.state.Life.Result
-	38, // 22: heddle.state.Life.progress:type_name -> heddle.state.Life.Progress
-	19, // 23: heddle.state.Life.attempts:type_name -> heddle.state.Attempt
-	20, // 24: heddle.state.Life.nodes:type_name -> heddle.state.UsedNode
-	3,  // 25: heddle.state.Attempt.state:type_name -> heddle.state.Attempt.State
-	39, // 26: heddle.state.UsedNode.logs:type_name -> heddle.state.UsedNode.Logs
-	10, // 27: heddle.state.Tally.preempted:type_name -> heddle.state.Resource
-	40, // 28: heddle.state.Tally.sizes:type_name -> heddle.state.Tally.Size
-	42, // 29: heddle.state.Counters.queues:type_name -> heddle.state.Counters.QueuesEntry
-	10, // 30: heddle.state.Container.size:type_name -> heddle.state.Resource
-	23, // 31: heddle.state.ContainerList.containers:type_name -> heddle.state.Container
-	18, // 32: heddle.state.EndedApp.life:type_name -> heddle.state.Life
-	21, // 33: heddle.state.EndedApp.tally:type_name -> heddle.state.Tally
-	25, // 34: heddle.state.Past.chunks:type_name -> heddle.state.Chunk
-	26, // 35: heddle.state.Past.apps:type_name -> heddle.state.EndedApp
-	44, // 36: heddle.state.Format1App.totals:type_name -> heddle.state.Format1App.Totals
-	45, // 37: heddle.state.Format1App.containers:type_name -> heddle.state.Format1App.Container
-	4,  // 38: heddle.state.UsedNode.Logs.state:type_name -> heddle.state.UsedNode.Logs.State
-	41, // 39: heddle.state.Counters.QueuesEntry.value:type_name -> heddle.state.Counters.Queue
-	43, // 40: heddle.state.Format1App.Totals.usage:type_name -> heddle.state.Format1App.Usage
-	10, // 41: heddle.state.Format1App.Totals.preempted:type_name -> heddle.state.Resource
-	10, // 42: heddle.state.Format1App.Container.size:type_name -> heddle.state.Resource
-	43, // 43: heddle.state.Format1App.Container.usage:type_name -> heddle.state.Format1App.Usage
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	38, // 20: heddle.state.App.images:type_name -> heddle.state.App.ImagesEntry
+	1,  // 21: heddle.state.Life.state:type_name -> heddle.state.Life.State
+	2,  // 22: heddle.state.Life.result:type_name -> heddle.state.Life.Result
+	39, // 23: heddle.state.Life.progress:type_name -> heddle.state.Life.Progress
+	19, // 24: heddle.state.Life.attempts:type_name -> heddle.state.Attempt
+	20, // 25: heddle.state.Life.nodes:type_name -> heddle.state.UsedNode
+	3,  // 26: heddle.state.Attempt.state:type_name -> heddle.state.Attempt.State
+	40, // 27: heddle.state.UsedNode.logs:type_name -> heddle.state.UsedNode.Logs
+	10, // 28: heddle.state.Tally.preempted:type_name -> heddle.state.Resource
+	41, // 29: heddle.state.Tally.sizes:type_name -> heddle.state.Tally.Size
+	43, // 30: heddle.state.Counters.queues:type_name -> heddle.state.Counters.QueuesEntry
+	10, // 31: heddle.state.Container.size:type_name -> heddle.state.Resource
+	23, // 32: heddle.state.ContainerList.containers:type_name -> heddle.state.Container
+	18, // 33: heddle.state.EndedApp.life:type_name -> heddle.state.Life
+	21, // 34: heddle.state.EndedApp.tally:type_name -> heddle.state.Tally
+	25, // 35: heddle.state.Past.chunks:type_name -> heddle.state.Chunk
+	26, // 36: heddle.state.Past.apps:type_name -> heddle.state.EndedApp
+	45, // 37: heddle.state.Format1App.totals:type_name -> heddle.state.Format1App.Totals
+	46, // 38: heddle.state.Format1App.containers:type_name -> heddle.state.Format1App.Container
+	4,  // 39: heddle.state.UsedNode.Logs.state:type_name -> heddle.state.UsedNode.Logs.State
+	42, // 40: heddle.state.Counters.QueuesEntry.value:type_name -> heddle.state.Counters.Queue
+	44, // 41: heddle.state.Format1App.Totals.usage:type_name -> heddle.state.Format1App.Usage
+	10, // 42: heddle.state.Format1App.Totals.preempted:type_name -> heddle.state.Resource
+	10, // 43: heddle.state.Format1App.Container.size:type_name -> heddle.state.Resource
+	44, // 44: heddle.state.Format1App.Container.usage:type_name -> heddle.state.Format1App.Usage
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_heddle_state_state_proto_init() }
@@ -3740,7 +3755,7 @@ func file_heddle_state_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_heddle_state_state_proto_rawDesc), len(file_heddle_state_state_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   41,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

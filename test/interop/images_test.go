@@ -3,6 +3,7 @@
 package interop
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"heddle/api/appmaster"
 	"heddle/api/heddlev1"
 	"heddle/test/testcluster"
 	"heddle/test/testimage"
@@ -235,4 +237,59 @@ func TestHadoopSparkExecutorsRunInAnImage(t *testing.T) {
 		"spark.executorEnv.YARN_CONTAINER_RUNTIME_TYPE=docker", "spark.executorEnv.YARN_CONTAINER_RUNTIME_DOCKER_IMAGE="+ref)
 	job.compute()
 	job.finish()
+}
+
+func TestAnApplicationKeepsItsDigestWhenTheTagMoves(t *testing.T) {
+	c := startImageCluster(t, "")
+	shared := c.Mkdir("shared")
+	config := asNobody + "mounts: [" + shared + "]"
+	first := c.AddNode(config, "--vcores", "1")
+	// With YARN's variables it is the nodes that resolve the tag. The second container has to wait for a second node.
+	job := c.Begin(slices.Concat([]string{"run", "-n", "2"}, yarnImage(c.ref),
+		[]string{"--", "sh", "-c", "echo $(cat /version) $HEDDLE_NODE_ID; until [ -e " + shared + "/go ]; do sleep 0.02; done"})...)
+	job.AwaitOutput("one " + first.Address)
+	c.registry.Push("team/app:1", testimage.With(t, c.image, "version=two"))
+	c.RM.Kill()
+	c.RM.Restart()
+	second := c.AddNode(config)
+	job.AwaitOutput(second.Address)
+	c.WriteFile("shared/go", "")
+	prints(t, "one "+first.Address+"\none "+second.Address+"\n", job.Wait())
+	prints(t, "two", c.Run(slices.Concat([]string{"run"}, yarnImage(c.ref), []string{"--", "cat", "/version"})...))
+}
+
+// Like Hadoop's, this master's asks do not say that they are for an image.
+func TestAnApplicationIsTurnedDownOnceForLackOfARuntime(t *testing.T) {
+	c := startImageCluster(t, "")
+	c.AddNode(asNobody + "runc: no-such-runc")
+	ctx, cancel := context.WithTimeout(t.Context(), testcluster.Patience)
+	defer cancel()
+	submitted, err := c.Client.SubmitApp(ctx, &heddlev1.AppSpec{Unmanaged: true})
+	require.NoError(t, err)
+	config := c.Client.Config()
+	config.Token = submitted.MasterToken
+	master, err := appmaster.Register(ctx, appmaster.Options{Cluster: config})
+	require.NoError(t, err)
+	defer master.Close()
+	ask := func() { master.Ask(&heddlev1.Ask{Count: 1, Size: &heddlev1.Resource{MemoryMib: 128, Vcores: 1}}) }
+	launch := func() *heddlev1.Exit {
+		for {
+			news, err := master.Next(ctx)
+			require.NoError(t, err)
+			for _, grant := range news.Grants {
+				master.Launch(grant, &heddlev1.LaunchSpec{Shell: "greet", Image: &heddlev1.Image{Reference: c.ref}})
+			}
+			if len(news.Exits) > 0 {
+				return news.Exits[0]
+			}
+		}
+	}
+	ask()
+	exit := launch()
+	require.EqualValues(t, heddlev1.ExitAborted, exit.Code)
+	require.Contains(t, exit.Diagnostics, "no-such-runc is not installed")
+	ask()
+	testcluster.Await(t, "the reason", func() bool { return strings.Contains(c.OK("app", "why", submitted.App.Id), "feature images") })
+	c.AddNode(asNobody)
+	require.Zero(t, launch().Code)
 }

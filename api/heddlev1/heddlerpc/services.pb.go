@@ -67,11 +67,12 @@ const file_heddle_v1_services_proto_rawDesc = "" +
 	"\bRegister\x12\x1a.heddle.v1.RegisterRequest\x1a\x1b.heddle.v1.RegisterResponse\x12G\n" +
 	"\bAllocate\x12\x1a.heddle.v1.AllocateRequest\x1a\x1b.heddle.v1.AllocateResponse(\x010\x01\x12:\n" +
 	"\x10PublishJobReport\x12\x14.heddle.v1.JobReport\x1a\x10.heddle.v1.Empty\x124\n" +
-	"\x06Finish\x12\x18.heddle.v1.FinishRequest\x1a\x10.heddle.v1.Empty2\xf8\x01\n" +
+	"\x06Finish\x12\x18.heddle.v1.FinishRequest\x1a\x10.heddle.v1.Empty2\xae\x02\n" +
 	"\vNodeService\x127\n" +
 	"\x04Join\x12\x16.heddle.v1.JoinRequest\x1a\x17.heddle.v1.JoinResponse\x12<\n" +
 	"\aConnect\x12\x15.heddle.v1.NodeUpdate\x1a\x16.heddle.v1.NodeCommand(\x010\x01\x12:\n" +
-	"\bDownload\x12\x1a.heddle.v1.DownloadRequest\x1a\x10.heddle.v1.Chunk0\x01\x126\n" +
+	"\bDownload\x12\x1a.heddle.v1.DownloadRequest\x1a\x10.heddle.v1.Chunk0\x01\x124\n" +
+	"\bPinImage\x12\x13.heddle.v1.ImagePin\x1a\x13.heddle.v1.ImagePin\x126\n" +
 	"\n" +
 	"UploadLogs\x12\x14.heddle.v1.LogUpload\x1a\x10.heddle.v1.Empty(\x012\xc2\x01\n" +
 	"\x10ContainerService\x12=\n" +
@@ -103,31 +104,32 @@ var file_heddle_v1_services_proto_goTypes = []any{
 	(*heddlev1.JoinRequest)(nil),           // 20: heddle.v1.JoinRequest
 	(*heddlev1.NodeUpdate)(nil),            // 21: heddle.v1.NodeUpdate
 	(*heddlev1.DownloadRequest)(nil),       // 22: heddle.v1.DownloadRequest
-	(*heddlev1.LogUpload)(nil),             // 23: heddle.v1.LogUpload
-	(*heddlev1.LaunchRequest)(nil),         // 24: heddle.v1.LaunchRequest
-	(*heddlev1.StopRequest)(nil),           // 25: heddle.v1.StopRequest
-	(*heddlev1.ClusterStatus)(nil),         // 26: heddle.v1.ClusterStatus
-	(*heddlev1.NewAppResponse)(nil),        // 27: heddle.v1.NewAppResponse
-	(*heddlev1.SubmitResponse)(nil),        // 28: heddle.v1.SubmitResponse
-	(*heddlev1.App)(nil),                   // 29: heddle.v1.App
-	(*heddlev1.AppList)(nil),               // 30: heddle.v1.AppList
-	(*heddlev1.UsageReport)(nil),           // 31: heddle.v1.UsageReport
-	(*heddlev1.ContainerList)(nil),         // 32: heddle.v1.ContainerList
-	(*heddlev1.LogChunk)(nil),              // 33: heddle.v1.LogChunk
-	(*heddlev1.HasFileResponse)(nil),       // 34: heddle.v1.HasFileResponse
-	(*heddlev1.NodeList)(nil),              // 35: heddle.v1.NodeList
-	(*heddlev1.Node)(nil),                  // 36: heddle.v1.Node
-	(*heddlev1.QueueList)(nil),             // 37: heddle.v1.QueueList
-	(*heddlev1.QueuePlan)(nil),             // 38: heddle.v1.QueuePlan
-	(*heddlev1.CreateTokenResponse)(nil),   // 39: heddle.v1.CreateTokenResponse
-	(*heddlev1.TokenList)(nil),             // 40: heddle.v1.TokenList
-	(*heddlev1.SignInLink)(nil),            // 41: heddle.v1.SignInLink
-	(*heddlev1.HadoopClientFiles)(nil),     // 42: heddle.v1.HadoopClientFiles
-	(*heddlev1.RegisterResponse)(nil),      // 43: heddle.v1.RegisterResponse
-	(*heddlev1.AllocateResponse)(nil),      // 44: heddle.v1.AllocateResponse
-	(*heddlev1.JoinResponse)(nil),          // 45: heddle.v1.JoinResponse
-	(*heddlev1.NodeCommand)(nil),           // 46: heddle.v1.NodeCommand
-	(*heddlev1.LaunchResponse)(nil),        // 47: heddle.v1.LaunchResponse
+	(*heddlev1.ImagePin)(nil),              // 23: heddle.v1.ImagePin
+	(*heddlev1.LogUpload)(nil),             // 24: heddle.v1.LogUpload
+	(*heddlev1.LaunchRequest)(nil),         // 25: heddle.v1.LaunchRequest
+	(*heddlev1.StopRequest)(nil),           // 26: heddle.v1.StopRequest
+	(*heddlev1.ClusterStatus)(nil),         // 27: heddle.v1.ClusterStatus
+	(*heddlev1.NewAppResponse)(nil),        // 28: heddle.v1.NewAppResponse
+	(*heddlev1.SubmitResponse)(nil),        // 29: heddle.v1.SubmitResponse
+	(*heddlev1.App)(nil),                   // 30: heddle.v1.App
+	(*heddlev1.AppList)(nil),               // 31: heddle.v1.AppList
+	(*heddlev1.UsageReport)(nil),           // 32: heddle.v1.UsageReport
+	(*heddlev1.ContainerList)(nil),         // 33: heddle.v1.ContainerList
+	(*heddlev1.LogChunk)(nil),              // 34: heddle.v1.LogChunk
+	(*heddlev1.HasFileResponse)(nil),       // 35: heddle.v1.HasFileResponse
+	(*heddlev1.NodeList)(nil),              // 36: heddle.v1.NodeList
+	(*heddlev1.Node)(nil),                  // 37: heddle.v1.Node
+	(*heddlev1.QueueList)(nil),             // 38: heddle.v1.QueueList
+	(*heddlev1.QueuePlan)(nil),             // 39: heddle.v1.QueuePlan
+	(*heddlev1.CreateTokenResponse)(nil),   // 40: heddle.v1.CreateTokenResponse
+	(*heddlev1.TokenList)(nil),             // 41: heddle.v1.TokenList
+	(*heddlev1.SignInLink)(nil),            // 42: heddle.v1.SignInLink
+	(*heddlev1.HadoopClientFiles)(nil),     // 43: heddle.v1.HadoopClientFiles
+	(*heddlev1.RegisterResponse)(nil),      // 44: heddle.v1.RegisterResponse
+	(*heddlev1.AllocateResponse)(nil),      // 45: heddle.v1.AllocateResponse
+	(*heddlev1.JoinResponse)(nil),          // 46: heddle.v1.JoinResponse
+	(*heddlev1.NodeCommand)(nil),           // 47: heddle.v1.NodeCommand
+	(*heddlev1.LaunchResponse)(nil),        // 48: heddle.v1.LaunchResponse
 }
 var file_heddle_v1_services_proto_depIdxs = []int32{
 	0,  // 0: heddle.v1.ClientService.GetStatus:input_type -> heddle.v1.Empty
@@ -164,50 +166,52 @@ var file_heddle_v1_services_proto_depIdxs = []int32{
 	20, // 31: heddle.v1.NodeService.Join:input_type -> heddle.v1.JoinRequest
 	21, // 32: heddle.v1.NodeService.Connect:input_type -> heddle.v1.NodeUpdate
 	22, // 33: heddle.v1.NodeService.Download:input_type -> heddle.v1.DownloadRequest
-	23, // 34: heddle.v1.NodeService.UploadLogs:input_type -> heddle.v1.LogUpload
-	24, // 35: heddle.v1.ContainerService.Launch:input_type -> heddle.v1.LaunchRequest
-	25, // 36: heddle.v1.ContainerService.Stop:input_type -> heddle.v1.StopRequest
-	8,  // 37: heddle.v1.ContainerService.ReadLocalLogs:input_type -> heddle.v1.LogRequest
-	26, // 38: heddle.v1.ClientService.GetStatus:output_type -> heddle.v1.ClusterStatus
-	27, // 39: heddle.v1.ClientService.NewApp:output_type -> heddle.v1.NewAppResponse
-	28, // 40: heddle.v1.ClientService.Submit:output_type -> heddle.v1.SubmitResponse
-	29, // 41: heddle.v1.ClientService.GetApp:output_type -> heddle.v1.App
-	29, // 42: heddle.v1.ClientService.WatchApp:output_type -> heddle.v1.App
-	30, // 43: heddle.v1.ClientService.ListApps:output_type -> heddle.v1.AppList
-	31, // 44: heddle.v1.ClientService.GetUsage:output_type -> heddle.v1.UsageReport
-	29, // 45: heddle.v1.ClientService.KillApp:output_type -> heddle.v1.App
-	29, // 46: heddle.v1.ClientService.MoveApp:output_type -> heddle.v1.App
-	32, // 47: heddle.v1.ClientService.ListContainers:output_type -> heddle.v1.ContainerList
-	18, // 48: heddle.v1.ClientService.GetJobReport:output_type -> heddle.v1.JobReport
-	33, // 49: heddle.v1.ClientService.ReadLogs:output_type -> heddle.v1.LogChunk
-	34, // 50: heddle.v1.ClientService.HasFile:output_type -> heddle.v1.HasFileResponse
-	9,  // 51: heddle.v1.ClientService.UploadFile:output_type -> heddle.v1.FileDigest
-	35, // 52: heddle.v1.ClientService.ListNodes:output_type -> heddle.v1.NodeList
-	36, // 53: heddle.v1.ClientService.GetNode:output_type -> heddle.v1.Node
-	36, // 54: heddle.v1.ClientService.DrainNode:output_type -> heddle.v1.Node
-	36, // 55: heddle.v1.ClientService.ResumeNode:output_type -> heddle.v1.Node
-	0,  // 56: heddle.v1.ClientService.RemoveNode:output_type -> heddle.v1.Empty
-	37, // 57: heddle.v1.ClientService.ListQueues:output_type -> heddle.v1.QueueList
-	38, // 58: heddle.v1.ClientService.PlanQueues:output_type -> heddle.v1.QueuePlan
-	38, // 59: heddle.v1.ClientService.ApplyQueues:output_type -> heddle.v1.QueuePlan
-	39, // 60: heddle.v1.ClientService.CreateToken:output_type -> heddle.v1.CreateTokenResponse
-	40, // 61: heddle.v1.ClientService.ListTokens:output_type -> heddle.v1.TokenList
-	0,  // 62: heddle.v1.ClientService.RevokeToken:output_type -> heddle.v1.Empty
-	41, // 63: heddle.v1.ClientService.CreateSignInLink:output_type -> heddle.v1.SignInLink
-	42, // 64: heddle.v1.ClientService.GetHadoopClientFiles:output_type -> heddle.v1.HadoopClientFiles
-	43, // 65: heddle.v1.MasterService.Register:output_type -> heddle.v1.RegisterResponse
-	44, // 66: heddle.v1.MasterService.Allocate:output_type -> heddle.v1.AllocateResponse
-	0,  // 67: heddle.v1.MasterService.PublishJobReport:output_type -> heddle.v1.Empty
-	0,  // 68: heddle.v1.MasterService.Finish:output_type -> heddle.v1.Empty
-	45, // 69: heddle.v1.NodeService.Join:output_type -> heddle.v1.JoinResponse
-	46, // 70: heddle.v1.NodeService.Connect:output_type -> heddle.v1.NodeCommand
-	10, // 71: heddle.v1.NodeService.Download:output_type -> heddle.v1.Chunk
-	0,  // 72: heddle.v1.NodeService.UploadLogs:output_type -> heddle.v1.Empty
-	47, // 73: heddle.v1.ContainerService.Launch:output_type -> heddle.v1.LaunchResponse
-	0,  // 74: heddle.v1.ContainerService.Stop:output_type -> heddle.v1.Empty
-	33, // 75: heddle.v1.ContainerService.ReadLocalLogs:output_type -> heddle.v1.LogChunk
-	38, // [38:76] is the sub-list for method output_type
-	0,  // [0:38] is the sub-list for method input_type
+	23, // 34: heddle.v1.NodeService.PinImage:input_type -> heddle.v1.ImagePin
+	24, // 35: heddle.v1.NodeService.UploadLogs:input_type -> heddle.v1.LogUpload
+	25, // 36: heddle.v1.ContainerService.Launch:input_type -> heddle.v1.LaunchRequest
+	26, // 37: heddle.v1.ContainerService.Stop:input_type -> heddle.v1.StopRequest
+	8,  // 38: heddle.v1.ContainerService.ReadLocalLogs:input_type -> heddle.v1.LogRequest
+	27, // 39: heddle.v1.ClientService.GetStatus:output_type -> heddle.v1.ClusterStatus
+	28, // 40: heddle.v1.ClientService.NewApp:output_type -> heddle.v1.NewAppResponse
+	29, // 41: heddle.v1.ClientService.Submit:output_type -> heddle.v1.SubmitResponse
+	30, // 42: heddle.v1.ClientService.GetApp:output_type -> heddle.v1.App
+	30, // 43: heddle.v1.ClientService.WatchApp:output_type -> heddle.v1.App
+	31, // 44: heddle.v1.ClientService.ListApps:output_type -> heddle.v1.AppList
+	32, // 45: heddle.v1.ClientService.GetUsage:output_type -> heddle.v1.UsageReport
+	30, // 46: heddle.v1.ClientService.KillApp:output_type -> heddle.v1.App
+	30, // 47: heddle.v1.ClientService.MoveApp:output_type -> heddle.v1.App
+	33, // 48: heddle.v1.ClientService.ListContainers:output_type -> heddle.v1.ContainerList
+	18, // 49: heddle.v1.ClientService.GetJobReport:output_type -> heddle.v1.JobReport
+	34, // 50: heddle.v1.ClientService.ReadLogs:output_type -> heddle.v1.LogChunk
+	35, // 51: heddle.v1.ClientService.HasFile:output_type -> heddle.v1.HasFileResponse
+	9,  // 52: heddle.v1.ClientService.UploadFile:output_type -> heddle.v1.FileDigest
+	36, // 53: heddle.v1.ClientService.ListNodes:output_type -> heddle.v1.NodeList
+	37, // 54: heddle.v1.ClientService.GetNode:output_type -> heddle.v1.Node
+	37, // 55: heddle.v1.ClientService.DrainNode:output_type -> heddle.v1.Node
+	37, // 56: heddle.v1.ClientService.ResumeNode:output_type -> heddle.v1.Node
+	0,  // 57: heddle.v1.ClientService.RemoveNode:output_type -> heddle.v1.Empty
+	38, // 58: heddle.v1.ClientService.ListQueues:output_type -> heddle.v1.QueueList
+	39, // 59: heddle.v1.ClientService.PlanQueues:output_type -> heddle.v1.QueuePlan
+	39, // 60: heddle.v1.ClientService.ApplyQueues:output_type -> heddle.v1.QueuePlan
+	40, // 61: heddle.v1.ClientService.CreateToken:output_type -> heddle.v1.CreateTokenResponse
+	41, // 62: heddle.v1.ClientService.ListTokens:output_type -> heddle.v1.TokenList
+	0,  // 63: heddle.v1.ClientService.RevokeToken:output_type -> heddle.v1.Empty
+	42, // 64: heddle.v1.ClientService.CreateSignInLink:output_type -> heddle.v1.SignInLink
+	43, // 65: heddle.v1.ClientService.GetHadoopClientFiles:output_type -> heddle.v1.HadoopClientFiles
+	44, // 66: heddle.v1.MasterService.Register:output_type -> heddle.v1.RegisterResponse
+	45, // 67: heddle.v1.MasterService.Allocate:output_type -> heddle.v1.AllocateResponse
+	0,  // 68: heddle.v1.MasterService.PublishJobReport:output_type -> heddle.v1.Empty
+	0,  // 69: heddle.v1.MasterService.Finish:output_type -> heddle.v1.Empty
+	46, // 70: heddle.v1.NodeService.Join:output_type -> heddle.v1.JoinResponse
+	47, // 71: heddle.v1.NodeService.Connect:output_type -> heddle.v1.NodeCommand
+	10, // 72: heddle.v1.NodeService.Download:output_type -> heddle.v1.Chunk
+	23, // 73: heddle.v1.NodeService.PinImage:output_type -> heddle.v1.ImagePin
+	0,  // 74: heddle.v1.NodeService.UploadLogs:output_type -> heddle.v1.Empty
+	48, // 75: heddle.v1.ContainerService.Launch:output_type -> heddle.v1.LaunchResponse
+	0,  // 76: heddle.v1.ContainerService.Stop:output_type -> heddle.v1.Empty
+	34, // 77: heddle.v1.ContainerService.ReadLocalLogs:output_type -> heddle.v1.LogChunk
+	39, // [39:78] is the sub-list for method output_type
+	0,  // [0:39] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

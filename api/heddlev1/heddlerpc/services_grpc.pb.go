@@ -1365,6 +1365,7 @@ const (
 	NodeService_Join_FullMethodName       = "/heddle.v1.NodeService/Join"
 	NodeService_Connect_FullMethodName    = "/heddle.v1.NodeService/Connect"
 	NodeService_Download_FullMethodName   = "/heddle.v1.NodeService/Download"
+	NodeService_PinImage_FullMethodName   = "/heddle.v1.NodeService/PinImage"
 	NodeService_UploadLogs_FullMethodName = "/heddle.v1.NodeService/UploadLogs"
 )
 
@@ -1378,6 +1379,8 @@ type NodeServiceClient interface {
 	Join(ctx context.Context, in *heddlev1.JoinRequest, opts ...grpc.CallOption) (*heddlev1.JoinResponse, error)
 	Connect(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[heddlev1.NodeUpdate, heddlev1.NodeCommand], error)
 	Download(ctx context.Context, in *heddlev1.DownloadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[heddlev1.Chunk], error)
+	// Returns the application's digest for a reference. If it has none yet, it keeps the one given.
+	PinImage(ctx context.Context, in *heddlev1.ImagePin, opts ...grpc.CallOption) (*heddlev1.ImagePin, error)
 	// Returns once the file is durable.
 	UploadLogs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[heddlev1.LogUpload, heddlev1.Empty], error)
 }
@@ -1432,6 +1435,16 @@ func (c *nodeServiceClient) Download(ctx context.Context, in *heddlev1.DownloadR
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type NodeService_DownloadClient = grpc.ServerStreamingClient[heddlev1.Chunk]
 
+func (c *nodeServiceClient) PinImage(ctx context.Context, in *heddlev1.ImagePin, opts ...grpc.CallOption) (*heddlev1.ImagePin, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(heddlev1.ImagePin)
+	err := c.cc.Invoke(ctx, NodeService_PinImage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *nodeServiceClient) UploadLogs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[heddlev1.LogUpload, heddlev1.Empty], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &NodeService_ServiceDesc.Streams[2], NodeService_UploadLogs_FullMethodName, cOpts...)
@@ -1455,6 +1468,8 @@ type NodeServiceServer interface {
 	Join(context.Context, *heddlev1.JoinRequest) (*heddlev1.JoinResponse, error)
 	Connect(grpc.BidiStreamingServer[heddlev1.NodeUpdate, heddlev1.NodeCommand]) error
 	Download(*heddlev1.DownloadRequest, grpc.ServerStreamingServer[heddlev1.Chunk]) error
+	// Returns the application's digest for a reference. If it has none yet, it keeps the one given.
+	PinImage(context.Context, *heddlev1.ImagePin) (*heddlev1.ImagePin, error)
 	// Returns once the file is durable.
 	UploadLogs(grpc.ClientStreamingServer[heddlev1.LogUpload, heddlev1.Empty]) error
 	mustEmbedUnimplementedNodeServiceServer()
@@ -1475,6 +1490,9 @@ func (UnimplementedNodeServiceServer) Connect(grpc.BidiStreamingServer[heddlev1.
 }
 func (UnimplementedNodeServiceServer) Download(*heddlev1.DownloadRequest, grpc.ServerStreamingServer[heddlev1.Chunk]) error {
 	return status.Error(codes.Unimplemented, "method Download not implemented")
+}
+func (UnimplementedNodeServiceServer) PinImage(context.Context, *heddlev1.ImagePin) (*heddlev1.ImagePin, error) {
+	return nil, status.Error(codes.Unimplemented, "method PinImage not implemented")
 }
 func (UnimplementedNodeServiceServer) UploadLogs(grpc.ClientStreamingServer[heddlev1.LogUpload, heddlev1.Empty]) error {
 	return status.Error(codes.Unimplemented, "method UploadLogs not implemented")
@@ -1536,6 +1554,24 @@ func _NodeService_Download_Handler(srv interface{}, stream grpc.ServerStream) er
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type NodeService_DownloadServer = grpc.ServerStreamingServer[heddlev1.Chunk]
 
+func _NodeService_PinImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(heddlev1.ImagePin)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServiceServer).PinImage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: NodeService_PinImage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServiceServer).PinImage(ctx, req.(*heddlev1.ImagePin))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _NodeService_UploadLogs_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(NodeServiceServer).UploadLogs(&grpc.GenericServerStream[heddlev1.LogUpload, heddlev1.Empty]{ServerStream: stream})
 }
@@ -1553,6 +1589,10 @@ var NodeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Join",
 			Handler:    _NodeService_Join_Handler,
+		},
+		{
+			MethodName: "PinImage",
+			Handler:    _NodeService_PinImage_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
