@@ -7,11 +7,16 @@ import (
 
 	"heddle/internal/english"
 	"heddle/internal/mr/job"
+	"heddle/internal/mr/shuffle"
 	"heddle/internal/resource"
 )
 
-// minForecastPause keeps a forecast that is never quite due from spinning.
-const minForecastPause = 5 * time.Millisecond
+const (
+	// minForecastPause keeps a forecast that is never quite due from spinning.
+	minForecastPause = 5 * time.Millisecond
+	// reducerEfficiency is the share of a probe's rate that a reducer is counted on for, as it must also store what it gets.
+	reducerEfficiency = 0.5
+)
 
 // A fetchProbe fetches one partition of some maps' output from a node, as a reducer would, and returns the bytes a second.
 type fetchProbe func(ctx context.Context, node string, attempts []string, partition int) (float64, error)
@@ -25,7 +30,7 @@ type gauges struct {
 	startTime time.Duration
 	started   int
 
-	// fetchRate is 0 until it is measured, which happens again whenever the finished maps have doubled.
+	// fetchRate is measured whenever the finished maps have doubled. The best counts, as noise only slows a short sample.
 	fetchRate float64
 	probe     fetchProbe
 	probedAt  int
@@ -99,7 +104,7 @@ func (m *master) tuneSlowstart(ctx context.Context) <-chan time.Time {
 	}
 	m.policy.needed = maps.done
 	fetch := "to start"
-	if g.fetchRate > 0 {
+	if g.fetchRate > 0 && f.firstWave > 0 {
 		fetch = fmt.Sprintf("to start and fetch %s, at %s/s on each of %s", resource.Size(f.firstWave), resource.Size(g.fetchRate), english.Count(f.streams, "stream"))
 	}
 	g.reason = fmt.Sprintf("The maps, at %s each, had about %s left, and reducers needed about %s %s.",
@@ -124,9 +129,13 @@ func (m *master) forecast() forecast {
 	}
 	room := m.policy.total(demand{headroom: m.headroom, assignedMaps: len(f.running)})
 	wave := min(max(fits(room, m.config.Reduce.Size), 1), m.plan.Reduces)
-	f.firstWave = float64(g.outputBytes) / float64(max(g.sized, 1)) * float64(m.plan.Maps) * float64(wave) / float64(m.plan.Reduces)
+	nodes := max(m.hosts.nodeCount(), 1)
+	share := float64(g.outputBytes) / float64(max(g.sized, 1)) / float64(m.plan.Reduces)
+	if f.firstWave = share * float64(m.plan.Maps) * float64(wave); share >= shuffle.MinInPlace {
+		f.firstWave *= float64(nodes-1) / float64(nodes) // the rest is read where it lies
+	}
 	// A node serves one stream at the measured rate, and is not counted on for more.
-	f.streams = min(wave, m.hosts.nodeCount())
+	f.streams = min(wave, nodes)
 	return f
 }
 
@@ -135,9 +144,7 @@ func (m *master) measureFetch(ctx context.Context) {
 	g := &m.gauges
 	select {
 	case rate := <-g.rates:
-		if g.rates = nil; rate > 0 {
-			g.fetchRate = rate
-		}
+		g.rates, g.fetchRate = nil, max(g.fetchRate, rate*reducerEfficiency)
 	default:
 	}
 	if g.probe == nil || g.rates != nil || len(m.served) == 0 || len(m.served) < 2*g.probedAt {

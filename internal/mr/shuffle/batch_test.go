@@ -100,7 +100,7 @@ func TestCacheIsBounded(t *testing.T) {
 
 func TestLargeSharesStayOnTheirOwnNode(t *testing.T) {
 	server, node, ca := startServer(t)
-	app, _ := addJob(t, server, 1, "secret", make([]byte, minInPlace))
+	app, _ := addJob(t, server, 1, "secret", make([]byte, MinInPlace))
 	client := NewClient(ca, app.String(), "secret", 1)
 	defer client.Close()
 	got, err := fetch(t, client, Request{Node: node, Attempts: []string{"attempt"}, Partition: 1, Local: true})

@@ -41,8 +41,8 @@ const (
 	// maxNameBytes bounds the names in one request.
 	maxNameBytes = 64 << 10
 	maxReason    = 1 << 10
-	// minInPlace is the size from which opening a file costs a reducer less than being sent its share.
-	minInPlace = 32 << 10
+	// MinInPlace is the size from which opening a file costs a reducer less than being sent its share.
+	MinInPlace = 32 << 10
 )
 
 // The kinds of share.

@@ -196,7 +196,7 @@ func (s *Server) sendShare(out *sender, app job, r request, attempt string) (fou
 		s.requests.WithLabelValues("failed").Inc()
 		return false, out.write(appendFailure(nil, err))
 	}
-	if r.Local && size(runs) >= minInPlace {
+	if r.Local && size(runs) >= MinInPlace {
 		return true, out.write([]byte{shareInPlace})
 	}
 	if err := out.write(appendHeading(nil, runs)); err != nil {
