@@ -6,6 +6,7 @@ sharing: dominant          # or "memory", to leave vcores out of every decision
 max_applications: 100000   # running and pending; more are refused
 max_app_priority: 100
 reserved_node_share: 50%   # how many of the nodes one application may reserve
+backfill: false            # whether containers with a time limit may use reserved room
 locality:
   host_delay: 250ms        # an ask holds out this long for a host that it prefers,
   rack_delay: 250ms        # then this long for a rack
@@ -16,6 +17,7 @@ preemption:
   tolerance: 0%            # a queue is left alone up to this far over its guarantee
 
 # The top level is also the root queue. Queues inherit what is set here.
+ordering: least_work       # short jobs first; or fifo, or fair
 am_share: 50%              # the part of a queue that ApplicationMasters may hold
 maximum_allocation: {memory: 64g, vcores: 16}
 administer: {groups: [ops]}

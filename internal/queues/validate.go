@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"heddle/internal/resource"
 )
@@ -31,9 +32,9 @@ func (c *Config) validate() error {
 	if err := c.validateCluster(); err != nil {
 		return err
 	}
-	name := regexp.MustCompile(`^[\p{L}\p{N}_][\p{L}\p{N}_@+-]{0,127}$`)
+	name := regexp.MustCompile(`^[\p{L}\p{N}_][\p{L}\p{N}_@+-]*$`)
 	for q := range c.All() {
-		if !name.MatchString(q.Name) {
+		if !name.MatchString(q.Name) || utf8.RuneCountInString(q.Name) > 128 {
 			return fmt.Errorf("queue %q needs a name of letters, digits, - and _", q.Path)
 		}
 		if err := c.validateQueue(q); err != nil {

@@ -111,7 +111,7 @@ func (s *Scheduler) Ask(now time.Time, a *App, request Ask) error {
 		k.strict, k.gang, k.features = request.Strict, request.Gang, slices.Clone(request.Features)
 	}
 	k.unpark()
-	k.timeLimit, k.demand.work.timeLimit = request.TimeLimit, request.TimeLimit
+	k.timeLimit, k.demand.work.timeLimit, k.demand.work.gang = request.TimeLimit, request.TimeLimit, request.Gang
 	k.hosts.replace(s.hosts, request.Hosts)
 	k.racks.replace(s.racks, request.Racks)
 	k.setCount(request.Count)

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -234,6 +233,7 @@ func (g *gangs) findRoom(k *ask, accept func(*Node) bool) *Node {
 type opening struct {
 	node      *Node
 	at        instant
+	firstAt   instant // that of the node's first opening
 	collected float64
 	reserved  bool // by the gang already
 }
@@ -258,7 +258,7 @@ func (g *gangs) openings(k *ask) []opening {
 		var total resource.Vector
 		for i, at := range times {
 			add(&total, need, 1)
-			list = append(list, opening{n, at, covered(&total, &n.free), i < len(n.reservations)})
+			list = append(list, opening{n, at, times[0], covered(&total, &n.free), i < len(n.reservations)})
 		}
 	}
 	slices.SortFunc(list, compareOpenings)
@@ -303,19 +303,9 @@ func (g *gangs) plan(k *ask) {
 // busiestFirst reorders the openings that come in time, so that the nodes which are idle now stay open if they can.
 func (g *gangs) busiestFirst(list []opening) []opening {
 	inTime, _ := slices.BinarySearchFunc(list, g.startAt+1, func(o opening, t instant) int { return cmp.Compare(o.at, t) })
-	counts, first := map[*Node]int{}, map[*Node]int{}
-	for i, o := range slices.Backward(list[:inTime]) {
-		counts[o.node]++
-		first[o.node] = i
-	}
-	ordered := make([]opening, 0, inTime)
-	for _, n := range slices.SortedFunc(maps.Keys(first), func(a, b *Node) int {
-		x, y := list[first[a]], list[first[b]]
-		return cmp.Or(cmp.Compare(y.at, x.at), first[a]-first[b])
-	}) {
-		for range counts[n] {
-			ordered = append(ordered, list[first[n]])
-		}
-	}
-	return ordered
+	list = list[:inTime]
+	slices.SortFunc(list, func(a, b opening) int {
+		return cmp.Or(cmp.Compare(b.firstAt, a.firstAt), cmp.Compare(a.node.serial, b.node.serial))
+	})
+	return list
 }

@@ -27,6 +27,8 @@ const (
 	unknownTaskSeconds = 60
 	// recentHalfLife is how fast a user's ended jobs are forgotten.
 	recentHalfLife = time.Hour
+	// recentWeight is how much they count. A stream of jobs then gains about a tenth of the work that it displaces.
+	recentWeight = 10
 )
 
 // work is what is known of a demand's work. Amounts are in MiB, as partition.weigh gives them, times seconds.
@@ -34,6 +36,7 @@ type work struct {
 	left, done   float64
 	taskSeconds  average
 	timeLimit    time.Duration // of its latest ask
+	gang         bool          // its latest ask is one
 	startedAt    instant       // its first task
 	waitingSince instant       // it has asked without a break, and had less than a fair share
 	overdue      bool
@@ -143,10 +146,12 @@ func (leastWork) standing(d *demand) rank {
 	switch {
 	case held < fairShare:
 	case r[1] == overdueClass && p.clock.since(d.work.waitingSince) >= longestPatience:
+	case d.work.gang: // it cannot make do with a part of what it asks for, so what its user holds is left out
+		r[1] = ordinaryClass + step(u.workLeft)
 	case held-p.weigh(&d.allocated) >= fairShare:
 		r[1] = splitClass + step(held/u.weight)
 	default:
-		r[1] = ordinaryClass + step(u.workLeft+d.app.history.recentWork(p.clock))
+		r[1] = ordinaryClass + step(u.workLeft+recentWeight*d.app.history.recentWork(p.clock))
 	}
 	return r
 }

@@ -111,14 +111,14 @@ func Load(path string) (*Scenario, error) {
 	if err := config.LoadLarge(path, maxFileBytes, s); err != nil {
 		return nil, err
 	}
-	if err := s.check(filepath.Dir(path)); err != nil {
+	if err := s.Check(filepath.Dir(path)); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return s, nil
 }
 
-// check also loads the queues, from a file in dir if need be.
-func (s *Scenario) check(dir string) error {
+// Check must precede Run. It also loads the queues, from a file in dir if need be.
+func (s *Scenario) Check(dir string) error {
 	return cmp.Or(s.checkNodes(), s.checkJobs(), s.loadQueues(dir))
 }
 

@@ -23,6 +23,7 @@ type workload struct {
 	*rand.Rand
 	cluster      string
 	jobs         []string
+	largest      int // node, in GiB
 	labels, gpus bool
 }
 
@@ -52,8 +53,10 @@ func newWorkload(seed uint64) *workload {
 }
 
 func (w *workload) nodes(label string) string {
-	return fmt.Sprintf("{%s%scount: %s, memory: %s, vcores: %s}", label, w.rarely(3, "resources: {gpu: 1}", "resources: {gpu: 4}"),
-		w.pick("1", "1", "2", "3"), w.pick("2g", "4g", "4g", "8g", "16g"), w.pick("2", "4", "16"))
+	gib := 2 << w.IntN(4)
+	w.largest = max(w.largest, gib)
+	return fmt.Sprintf("{%s%scount: %s, memory: %dg, vcores: %s}", label, w.rarely(3, "resources: {gpu: 1}", "resources: {gpu: 4}"),
+		w.pick("1", "1", "2", "3"), gib, w.pick("2", "4", "16"))
 }
 
 func (w *workload) queue(name, more string) string {
@@ -78,6 +81,16 @@ func (w *workload) addQueues() (leaves []string) {
 	return leaves
 }
 
+// size returns a container's memory, which mostly fits the largest node.
+func (w *workload) size() string {
+	for {
+		size := []int{512, 1024, 1024, 1900, 3072, 3900, 7168, 12288}[w.IntN(8)]
+		if size < w.largest<<10 || w.IntN(10) == 0 {
+			return fmt.Sprint(size, "m")
+		}
+	}
+}
+
 func (w *workload) job(queue string, durations ...string) string {
 	var stages []string
 	for range 1 + w.IntN(2) {
@@ -87,7 +100,7 @@ func (w *workload) job(queue string, durations ...string) string {
 		}
 		stages = append(stages, fmt.Sprintf("{%s%s%s%scount: %s, memory: %s, vcores: %s, duration: %s}",
 			w.rarely(3, "gang: true"), w.rarely(3, "time_limit: 20m", "time_limit: 20h"), gpus,
-			w.rarely(2, "jitter: 50%"), w.pick("1", "1", "2", "3", "5"), w.pick("512m", "1g", "1g", "1900m", "3g", "3900m", "7g", "12g"),
+			w.rarely(2, "jitter: 50%"), w.pick("1", "1", "2", "3", "5"), w.size(),
 			w.pick("1", "1", "1", "2"), w.pick(durations...)))
 	}
 	label := ""
@@ -117,7 +130,7 @@ func (w *workload) text(jobs ...string) string {
 func (w *workload) run(t *testing.T, jobs ...string) *Report {
 	text, scenario := w.text(jobs...), &Scenario{Until: 200 * time.Hour}
 	require.NoError(t, config.Decode("workload", []byte(text), scenario), text)
-	require.NoError(t, scenario.check(""), text)
+	require.NoError(t, scenario.Check(""), text)
 	report, err := Run(t.Context(), scenario)
 	require.NoError(t, err, text)
 	return report

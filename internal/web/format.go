@@ -120,6 +120,8 @@ func exitMeaning(code int32) string {
 		return "stopped"
 	case heddlev1.ExitOverLogLimit:
 		return "over log limit"
+	case heddlev1.ExitOverTimeLimit:
+		return "over time limit"
 	case heddlev1.ExitInvalid:
 		return "never started"
 	}

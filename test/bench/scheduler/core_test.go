@@ -47,7 +47,7 @@ func benchmark(b *testing.B, name string, batch int, build func() *workload) {
 	})
 }
 
-// dominant counts vcores too, and has preemption on, as Heddle's own defaults do.
+// dominant counts vcores too, and has preemption on.
 func dominant(nodes int) *workload {
 	w := mixed(nodes)
 	w.settings[prefix+"resource-calculator"] = "DominantResourceCalculator"
@@ -62,7 +62,7 @@ func BenchmarkAllocate(b *testing.B) {
 	for _, kind := range []struct {
 		name  string
 		build func(int) *workload
-	}{{"simple", simple}, {"mixed", mixed}, {"dominant", dominant}} {
+	}{{"simple", simple}, {"mixed", mixed}, {"dominant", dominant}, {"defaults", defaults}} {
 		for _, batch := range []int{1, 10} {
 			for _, nodes := range []int{100, 10_000} {
 				benchmark(b, fmt.Sprintf("%s/batch=%d/nodes=%d", kind.name, batch, nodes), batch, func() *workload { return kind.build(nodes) })
@@ -118,7 +118,7 @@ func BenchmarkMemory(b *testing.B) {
 }
 
 func TestWorkloadsKeepTheClusterNearlyFull(t *testing.T) {
-	for _, w := range []*workload{simple(100), mixed(100), dominant(100), blocked(100)} {
+	for _, w := range []*workload{simple(100), mixed(100), dominant(100), defaults(100), blocked(100)} {
 		d := start(t, w).warm(t)
 		require.NoError(t, d.Check())
 		full, _ := d.state()

@@ -55,11 +55,11 @@ func TestAgainstHadoop(t *testing.T) {
 	for _, kind := range []struct {
 		name  string
 		build func(int) *workload
-	}{{"simple", simple}, {"mixed", mixed}} {
+	}{{"simple", simple}, {"mixed", mixed}, {"defaults", defaults}} {
 		t.Run(kind.name, func(t *testing.T) {
 			hadoop := runHadoop(t, kind.build(10_000), classPath)
 			heddle := runHeddle(t, kind.build(10_000))
-			fmt.Printf("%-6s Hadoop %s\n%-6[1]s Heddle %[3]s\n%-6[1]s ratio  %9.1[4]f\n", kind.name, hadoop, heddle, heddle.perSecond/hadoop.perSecond)
+			fmt.Printf("%-8s Hadoop %s\n%-8[1]s Heddle %[3]s\n%-8[1]s ratio  %9.1[4]f\n", kind.name, hadoop, heddle, heddle.perSecond/hadoop.perSecond)
 		})
 	}
 }

@@ -2,6 +2,7 @@
 package scheduler_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -18,8 +19,10 @@ import (
 // workload is a cluster and applications that each keep a fixed number of containers asked for or running.
 type workload struct {
 	settings map[string]string // of a capacity-scheduler.xml, which both schedulers read
-	nodes    []scheduler.NodeSpec
-	apps     []workApp
+	// queueFile, if set, is Heddle's own, which it reads instead.
+	queueFile string
+	nodes     []scheduler.NodeSpec
+	apps      []workApp
 }
 
 type workApp struct {
@@ -100,6 +103,25 @@ func mixed(nodes int) *workload {
 	return w
 }
 
+// defaults is the mixed workload with Heddle's own defaults: least work first, every resource counted, and
+// preemption on. Hadoop gets its nearest settings, which are the dominant calculator and no user limit.
+func defaults(nodes int) *workload {
+	w := mixed(nodes)
+	w.settings[prefix+"resource-calculator"] = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
+	delete(w.settings, prefix+"minimum-user-limit-percent")
+	w.queueFile = "queues: " + w.children("root")
+	return w
+}
+
+// children lists the queues beneath one, in YAML.
+func (w *workload) children(path string) string {
+	var list []string
+	for _, name := range strings.FieldsFunc(w.settings[prefix+path+".queues"], func(r rune) bool { return r == ',' }) {
+		list = append(list, fmt.Sprintf("{name: %s, queues: %s}", name, w.children(path+"."+name)))
+	}
+	return "[" + strings.Join(list, ", ") + "]"
+}
+
 func (w *workload) xml() []byte {
 	text := []byte("<configuration>\n")
 	for key, value := range w.settings {
@@ -117,7 +139,7 @@ type driver struct {
 }
 
 func start(t testing.TB, w *workload) *driver {
-	cfg, _, err := queues.Parse("workload.xml", w.xml())
+	cfg, _, err := queues.Parse("workload", []byte(cmp.Or(w.queueFile, string(w.xml()))))
 	require.NoError(t, err)
 	s, err := scheduler.New(cfg, &resource.Catalog{})
 	require.NoError(t, err)
