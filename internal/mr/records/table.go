@@ -24,14 +24,17 @@ type bucket struct {
 }
 
 const (
-	inlineKey  = 15
-	longKey    = 0xff << 56
-	maxKey     = 1<<24 - 1
+	inlineKey = 15
+	longKey   = 0xff << 56
+	maxKey    = 1<<24 - 1
+	// inBatch marks an offset in batchKeys, and so differs from that of any entry.
+	inBatch    = 1 << 31
 	bucketSize = 6
 	// maxLoad is the most entries for each bucket, on average.
 	maxLoad      = 3
 	firstBuckets = 1 << 8
 	batchSize    = 128
+	maxBatchKeys = 32 << 10
 )
 
 // Table folds together the values of equal keys, in a fixed piece of memory. V must hold no pointers.
@@ -41,28 +44,31 @@ type Table[V any] struct {
 	drain   func(key []byte, value V)
 	entries []tableEntry[V]
 	buckets []bucket
-	keys    []byte
+	// entries grow from the front of space, and long keys from its back, down to firstKey.
+	space    []byte
+	firstKey int
 	// Records wait in batch, so that the memory for many of them is fetched at once.
-	batch   [batchSize]tableEntry[V]
-	waiting int
-	seed    maphash.Seed
-	salt    [2]uint64
+	batch     [batchSize]tableEntry[V]
+	waiting   int
+	batchKeys []byte
+	seed      maphash.Seed
+	salt      [2]uint64
 
 	added, addedBytes int64
 }
 
 // NewTable returns a table that hands its records to drain, in no order, when it is full or flushed.
 func NewTable[V any](memory []byte, fold func(a, b V) V, drain func(key []byte, value V)) *Table[V] {
-	keys := min(len(memory)/4, MaxBufferSize) &^ (cacheLine - 1)
-	t := &Table[V]{fold: fold, drain: drain, keys: memory[:0:keys], seed: maphash.MakeSeed(), salt: [2]uint64{rand.Uint64(), rand.Uint64()}}
 	const bucketBytes = int(unsafe.Sizeof(bucket{}))
-	buckets := min((len(memory)-keys)/(bucketBytes+maxLoad*int(unsafe.Sizeof(tableEntry[V]{}))), math.MaxInt32/maxLoad)
-	if buckets == 0 {
-		t.buckets, t.entries = make([]bucket, 1), make([]tableEntry[V], 0, maxLoad)
-		return t
+	perBucket := bucketBytes + maxLoad*int(unsafe.Sizeof(tableEntry[V]{}))
+	if len(memory) < perBucket {
+		memory = make([]byte, perBucket)
 	}
-	t.buckets = view[bucket](memory[keys:])[:min(firstBuckets, buckets):buckets]
-	t.entries = view[tableEntry[V]](memory[keys+buckets*bucketBytes:])[: 0 : buckets*maxLoad]
+	memory = memory[:min(len(memory), MaxBufferSize)]
+	buckets := len(memory) / perBucket
+	t := &Table[V]{fold: fold, drain: drain, space: memory[buckets*bucketBytes:], seed: maphash.MakeSeed(), salt: [2]uint64{rand.Uint64(), rand.Uint64()}}
+	t.buckets = view[bucket](memory)[:min(firstBuckets, buckets):buckets]
+	t.entries, t.firstKey = view[tableEntry[V]](t.space)[:0:buckets*maxLoad], len(t.space)
 	clear(t.buckets)
 	return t
 }
@@ -71,18 +77,24 @@ func NewTable[V any](memory []byte, fold func(a, b V) V, drain func(key []byte, 
 func (t *Table[V]) Add(key []byte, value V) {
 	t.added++
 	t.addedBytes += int64(len(key))
-	var low, high uint64
+	low, high, length := uint64(0), uint64(0), uint64(len(key)+1)<<56
 	switch {
 	case canOverread(key) && len(key) <= inlineKey:
 		low, high = overread(key)
 	case len(key) <= inlineKey:
 		low, high = copy16(key)
-	default:
-		t.addLong(key, value)
+	case len(key) > min(maxKey, len(t.space)/4):
+		t.drain(key, value)
 		return
+	default:
+		if len(t.batchKeys) > maxBatchKeys {
+			t.addBatch()
+		}
+		low, high, length = maphash.Bytes(t.seed, key), longKey|inBatch|uint64(len(t.batchKeys)), uint64(len(key))<<32
+		t.batchKeys = append(t.batchKeys, key...)
 	}
 	record := &t.batch[t.waiting]
-	record.low, record.high, record.value = low, high|uint64(len(key)+1)<<56, value
+	record.low, record.high, record.value = low, high|length, value
 	if t.waiting++; t.waiting == batchSize {
 		t.addBatch()
 	}
@@ -108,6 +120,9 @@ func (t *Table[V]) addBatch() {
 		addresses[2*i], addresses[2*i+1] = entry, entry+size-1
 	}
 	prefetchAll(addresses[:2*len(batch)])
+	if len(t.batchKeys) > 0 {
+		t.prepareKeys(guesses[:len(batch)], addresses[:0])
+	}
 	for i := range batch {
 		record := &batch[i]
 		if guess := int(guesses[i]); guess < len(t.entries) {
@@ -116,12 +131,25 @@ func (t *Table[V]) addBatch() {
 				continue
 			}
 		}
-		t.addShort(*record, hashes[i])
+		t.addSlowly(*record, hashes[i])
 	}
+	t.batchKeys = t.batchKeys[:0]
+}
+
+// prepareKeys brings the long keys of some entries into the cache.
+func (t *Table[V]) prepareKeys(guesses []uint32, addresses []uintptr) {
+	for _, guess := range guesses {
+		if int(guess) < len(t.entries) && t.entries[guess].high >= longKey {
+			key := t.keyIn(t.space, t.entries[guess].high)
+			addresses = append(addresses, address(key), address(key)+uintptr(len(key)-1))
+		}
+	}
+	prefetchAll(addresses)
 }
 
 func (t *Table[V]) hash(low, high uint64) uint64 {
-	upper, lower := bits.Mul64(low^t.salt[0], high^t.salt[1])
+	// Where a long key lies is left out.
+	upper, lower := bits.Mul64(low^t.salt[0], min(high, longKey)^t.salt[1])
 	upper, lower = bits.Mul64(upper^lower, 0x9e3779b97f4a7c15)
 	return upper ^ lower
 }
@@ -164,46 +192,36 @@ func (t *Table[V]) after(at int) int {
 	return at
 }
 
-func (t *Table[V]) addShort(record tableEntry[V], hash uint64) {
-	if e := t.find(hash, func(e *tableEntry[V]) bool { return e.low == record.low && e.high == record.high }); e != nil {
+// addSlowly is for a record whose key is long, or new, or not where it was guessed to be.
+func (t *Table[V]) addSlowly(record tableEntry[V], hash uint64) {
+	var key []byte
+	if record.high >= longKey {
+		key = t.keyIn(t.batchKeys, record.high)
+	}
+	same := func(e *tableEntry[V]) bool {
+		return e.low == record.low && (e.high == record.high || e.high >= longKey && bytes.Equal(t.keyIn(t.space, e.high), key))
+	}
+	if e := t.find(hash, same); e != nil {
 		e.value = t.fold(e.value, record.value)
-	} else {
-		t.insert(record, hash)
-	}
-}
-
-func (t *Table[V]) addLong(key []byte, value V) {
-	if len(key) > min(maxKey, cap(t.keys)) {
-		t.drain(key, value)
 		return
 	}
-	hash := maphash.Bytes(t.seed, key)
-	if e := t.find(hash, func(e *tableEntry[V]) bool {
-		return e.low == hash && e.high >= longKey && bytes.Equal(t.longKey(e), key)
-	}); e != nil {
-		e.value = t.fold(e.value, value)
-		return
-	}
-	if len(key) > cap(t.keys)-len(t.keys) {
-		t.empty()
-	}
-	place := longKey | uint64(len(key))<<32 | uint64(len(t.keys))
-	t.keys = append(t.keys, key...)
-	t.insert(tableEntry[V]{hash, place, value}, hash)
-}
-
-func (t *Table[V]) longKey(e *tableEntry[V]) []byte {
-	return t.keys[uint32(e.high):][:e.high>>32&maxKey]
-}
-
-// insert adds a new key, and makes room for the next.
-func (t *Table[V]) insert(record tableEntry[V], hash uint64) {
-	t.index(len(t.entries), hash)
-	if t.entries = append(t.entries, record); len(t.entries) == cap(t.entries) {
+	if len(t.entries) == cap(t.entries) || (len(t.entries)+1)*int(unsafe.Sizeof(record)) > t.firstKey-len(key) {
 		t.empty()
 	} else if len(t.entries) == maxLoad*len(t.buckets) {
 		t.grow()
 	}
+	if key != nil {
+		t.firstKey -= len(key)
+		copy(t.space[t.firstKey:], key)
+		record.high = record.high&^math.MaxUint32 | uint64(t.firstKey)
+	}
+	t.index(len(t.entries), hash)
+	t.entries = append(t.entries, record)
+}
+
+// keyIn returns the long key that high describes.
+func (*Table[V]) keyIn(keys []byte, high uint64) []byte {
+	return keys[high&(inBatch-1):][:high>>32&maxKey]
 }
 
 func (t *Table[V]) index(entry int, hash uint64) {
@@ -224,9 +242,7 @@ func (t *Table[V]) grow() {
 	for first := 0; first < len(t.entries); first += batchSize {
 		batch := t.entries[first:min(first+batchSize, len(t.entries))]
 		for i := range batch {
-			if hashes[i] = batch[i].low; batch[i].high < longKey {
-				hashes[i] = t.hash(batch[i].low, batch[i].high)
-			}
+			hashes[i] = t.hash(batch[i].low, batch[i].high)
 			addresses[i] = t.homeAddress(hashes[i])
 		}
 		prefetchAll(addresses[:len(batch)])
@@ -240,7 +256,7 @@ func (t *Table[V]) empty() {
 	key := make([]byte, 16)
 	for i := range t.entries {
 		if e := &t.entries[i]; e.high >= longKey {
-			t.drain(t.longKey(e), e.value)
+			t.drain(t.keyIn(t.space, e.high), e.value)
 		} else {
 			binary.LittleEndian.PutUint64(key, e.low)
 			binary.LittleEndian.PutUint64(key[8:], e.high)
@@ -248,7 +264,7 @@ func (t *Table[V]) empty() {
 		}
 	}
 	clear(t.buckets)
-	t.entries, t.keys = t.entries[:0], t.keys[:0]
+	t.entries, t.firstKey = t.entries[:0], len(t.space)
 }
 
 // Added returns how many records the table has been given, and their size in memory.
