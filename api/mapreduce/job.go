@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"heddle/internal/mr/task"
 )
@@ -19,7 +20,7 @@ import (
 type Settings map[string]string
 
 // NoReduces is a value for a Job's Reduces.
-const NoReduces = -1
+const NoReduces = math.MinInt
 
 // Job maps records to keys of type K and values of type V, and reduces each key's values.
 // Keys reach a reducer in order, and a key's values in the order of the input.
