@@ -3,7 +3,6 @@
 package interop
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,14 +15,7 @@ func TestHadoopYarnCLI(t *testing.T) {
 	jars := sparkDir(t, spark4) + "/jars/"
 	c := startGateway(t, testcluster.Options{Queues: "queues: [{name: default, capacity: 75%}, {name: batch, capacity: 25%}]"})
 	lib := c.Expose("lib", jars+"hadoop-client-*", jars+"slf4j-api-*", jars+"log4j-*", jars+"jcl-over-*", jars+"commons-cli-*")
-	// yarn chooses the main class as the yarn script does.
-	yarn := func(line string) *testcluster.Process {
-		class, args := "ApplicationCLI", strings.Fields(line)
-		if other := map[string]string{"node": "NodeCLI", "queue": "QueueCLI"}[args[0]]; other != "" {
-			class, args = other, args[1:]
-		}
-		return c.java(lib, append([]string{"org.apache.hadoop.yarn.client.cli." + class}, args...)...)
-	}
+	yarn := func(line string) *testcluster.Process { return c.yarn(lib, line) }
 	id := c.Detach("run", "--name", "sleeper", "--", "sleep", "3600")
 	c.await("the task", func() bool { return len(c.workers(id)) == 1 })
 	attempt, task, node := c.App(id).Attempts[0].Id, c.workers(id)[0].Id, c.Nodes[0].Address

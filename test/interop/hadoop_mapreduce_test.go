@@ -4,49 +4,34 @@ package interop
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"heddle/api/heddlev1"
 	"heddle/test/testcluster"
-	"heddle/test/toolcache"
 )
 
 type mapReduce struct {
-	*gatewayCluster
-	lib, examples string
-	jobs          int
+	*distribution
+	examples string
+	jobs     int
 }
 
 // withMapReduce runs test on a cluster that has Hadoop's jars, and three input files.
-func withMapReduce(t *testing.T, test func(*mapReduce)) {
-	const version = ":3.4.2"
-	framework := toolcache.MavenWithDependencies(t, "org.apache.hadoop:hadoop-common"+version, "org.apache.hadoop:hadoop-yarn-common"+version,
-		"org.apache.hadoop:hadoop-mapreduce-client-app"+version, "org.apache.hadoop:hadoop-mapreduce-client-jobclient"+version)
-	examples := toolcache.Maven(t, "org.apache.hadoop:hadoop-mapreduce-examples"+version)
-	// MRAppMaster always listens on every interface.
-	if !testcluster.InOwnNetwork(t) {
-		return
-	}
-	m := &mapReduce{gatewayCluster: startGateway(t, testcluster.Options{})}
-	m.lib = m.Expose("hadoop", framework+"/*.jar")
-	jars, _ := filepath.Glob(m.Expose("examples", examples+"/*.jar") + "/*")
-	m.examples = jars[0]
-	for i, text := range []string{"to be or not to be\n", "be quick\n", "or be late\n"} {
-		m.WriteFile(fmt.Sprint("in/", i), text)
-	}
-	test(m)
+func withMapReduce(t *testing.T, version string, test func(*mapReduce)) {
+	framework, examples := hadoopJars(t, version)
+	withJars(t, framework, testcluster.Options{}, func(d *distribution) {
+		for i, text := range []string{"to be or not to be\n", "be quick\n", "or be late\n"} {
+			d.WriteFile(fmt.Sprint("in/", i), text)
+		}
+		test(&mapReduce{distribution: d, examples: d.only(examples)})
+	})
 }
 
-// wordCount runs Hadoop's own example, checks its result, and returns the application with its containers.
-func (m *mapReduce) wordCount(settings ...string) (*heddlev1.App, []*heddlev1.Container) {
-	m.jobs++
-	out := m.Path(fmt.Sprint("out", m.jobs))
-	args := []string{"-Djava.io.tmpdir=" + m.Dir, "org.apache.hadoop.util.RunJar", m.examples, "wordcount"}
+// options fit a job to the cluster, and add settings.
+func (m *mapReduce) options(settings ...string) (args []string) {
 	for _, setting := range append([]string{
 		"mapreduce.application.classpath=" + m.lib + "/*", "yarn.app.mapreduce.am.staging-dir=" + m.Path("staging"),
 		"yarn.app.mapreduce.am.resource.mb=1024", "mapreduce.map.memory.mb=512", "mapreduce.reduce.memory.mb=512", "mapreduce.task.io.sort.mb=4",
@@ -54,12 +39,16 @@ func (m *mapReduce) wordCount(settings ...string) (*heddlev1.App, []*heddlev1.Co
 	}, settings...) {
 		args = append(args, "-D", setting)
 	}
+	return args
+}
+
+// wordCount runs Hadoop's own example, checks its result, and returns the application with its containers.
+func (m *mapReduce) wordCount(settings ...string) (*heddlev1.App, []*heddlev1.Container) {
+	m.jobs++
+	out := m.Path(fmt.Sprint("out", m.jobs))
+	args := append([]string{"-Djava.io.tmpdir=" + m.Dir, "org.apache.hadoop.util.RunJar", m.examples, "wordcount"}, m.options(settings...)...)
 	m.succeeds(m.java(m.lib, append(args, m.Path("in"), out)...))
-	parts, _ := filepath.Glob(out + "/part-r-*")
-	var lines []string
-	for _, part := range parts {
-		lines = slices.AppendSeq(lines, strings.Lines(string(m.read(part))))
-	}
+	lines := m.lines(out + "/part-r-*")
 	require.ElementsMatch(m.t, []string{"be\t4\n", "late\t1\n", "not\t1\n", "or\t2\n", "quick\t1\n", "to\t2\n"}, lines)
 	app := m.AwaitApp(m.newestApp(), (*heddlev1.App).Ended)
 	require.Equal(m.t, heddlev1.FinalStatus_SUCCEEDED, app.FinalStatus)
@@ -79,7 +68,7 @@ func (m *mapReduce) reducersStartEarly(containers []*heddlev1.Container) bool {
 }
 
 func TestHadoopMapReduceShufflesBetweenNodes(t *testing.T) {
-	withMapReduce(t, func(m *mapReduce) {
+	withMapReduce(t, hadoop3, func(m *mapReduce) {
 		app, _ := m.wordCount("mapreduce.job.reduces=2")
 		require.Len(t, app.Nodes, 2)
 		require.Contains(t, m.OK("logs", app.Id, "--file", "syslog.shuffle"), "about to shuffle output of map")
@@ -88,7 +77,7 @@ func TestHadoopMapReduceShufflesBetweenNodes(t *testing.T) {
 
 func TestHadoopMapReduceSettingsTakeEffect(t *testing.T) {
 	onlyInFullRun(t)
-	withMapReduce(t, func(m *mapReduce) {
+	withMapReduce(t, hadoop3, func(m *mapReduce) {
 		_, containers := m.wordCount("mapreduce.job.ubertask.enable=true")
 		require.Len(t, containers, 1, "an uber job runs in its master")
 		for slowStart, early := range map[string]bool{"0": true, "1": false} {

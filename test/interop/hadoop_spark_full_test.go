@@ -186,3 +186,33 @@ func (j *sparkJob) logTimes(run string, began time.Time) {
 	}
 	j.t.Logf("ended at +%d ms", app.FinishedAtMs-app.SubmittedAtMs)
 }
+
+// A Spark master that takes itself for the last deletes the job's files.
+func TestHadoopSparkHasAllItsAttempts(t *testing.T) {
+	onlyInFullRun(t)
+	s := startSpark(t, spark4, testcluster.Options{})
+	s.WriteFile("fourth.py", "import os, pyspark\nassert '_04_' in os.environ['CONTAINER_ID']\npyspark.SparkContext().stop()\n")
+	submit := func() {
+		args := []string{"--master", "yarn", "--deploy-mode", "cluster"}
+		for _, setting := range []string{
+			s.localJars(), "spark.driver.memory=600m", "spark.yarn.stagingDir=file://" + s.Mkdir("staging"),
+			"spark.dynamicAllocation.enabled=true", "spark.yarn.maxAppAttempts=4",
+		} {
+			args = append(args, "--conf", setting)
+		}
+		s.succeeds(s.Start(s.Command(s.home+"/bin/spark-submit", append(args, "fourth.py")...)))
+		require.Len(t, s.App(s.newestApp()).Attempts, 4)
+	}
+	submit()
+	s.configure(map[string]map[string]string{"yarn-site.xml": {"yarn.resourcemanager.am.max-attempts": "4"}})
+	submit()
+}
+
+func TestHadoopSparkIsToldOfAMissingShuffleService(t *testing.T) {
+	onlyInFullRun(t)
+	s := startSpark(t, spark4, testcluster.Options{})
+	job := s.submit("cluster", s.localJars(), "spark.shuffle.service.enabled=true", "spark.shuffle.service.name=absent_shuffle", "spark.yarn.maxAppAttempts=1")
+	s.awaitWhile(job.client, "the refusal", func() bool {
+		return strings.Contains(s.Run("logs", job.id, "--am", "1").Stdout, "InvalidAuxServiceException: The auxService:absent_shuffle does not exist")
+	})
+}

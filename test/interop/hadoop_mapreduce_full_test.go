@@ -1,0 +1,65 @@
+//go:build interop && linux
+
+package interop
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"heddle/api/heddlev1"
+)
+
+func (m *mapReduce) mapred(args ...string) string {
+	m.t.Helper()
+	return m.succeeds(m.java(m.lib, append([]string{"org.apache.hadoop.mapred.JobClient"}, args...)...)).Stdout
+}
+
+func jobID(app string) string { return strings.Replace(app, "application", "job", 1) }
+
+func TestHadoopMapReduceShipsLibrariesAndDirectories(t *testing.T) {
+	onlyInFullRun(t)
+	withMapReduce(t, hadoop3, func(m *mapReduce) {
+		// The job names no jar of its own, so its tasks find the class only through -libjars.
+		jar := m.compile("ShippedWords", m.lib+"/*")
+		m.WriteFile("tables/deep/prefix", "x-")
+		args := slices.Concat([]string{"org.apache.hadoop.util.RunJar", jar, "ShippedWords", "-libjars", jar, "-files", m.Path("tables")}, m.options())
+		m.succeeds(m.java(m.lib, append(args, m.Path("in/0"), m.Path("out"))...))
+		require.Equal(t, []string{"x-be\t2\n", "x-not\t1\n", "x-or\t1\n", "x-to\t2\n"}, m.lines(m.Path("out/part-r-*")))
+	})
+}
+
+func TestHadoopMapReduceJobsCanBeAskedAboutAfterTheirEnd(t *testing.T) {
+	onlyInFullRun(t)
+	withMapReduce(t, hadoop3, func(m *mapReduce) {
+		const tasks = "org.apache.hadoop.mapreduce.TaskCounter"
+		app, _ := m.wordCount()
+		require.Empty(t, app.TrackingUrl, "no link leads to a JobHistory server")
+		status := m.mapred("-status", jobID(app.Id))
+		require.Regexp(t, `(?s)Number of maps: 3\s+Number of reduces: 1.*Job state: SUCCEEDED.*Map output records=11`, status)
+		for _, counter := range []string{`CPU time spent \(ms\)`, `Physical memory \(bytes\) snapshot`} {
+			require.Regexp(t, counter+`=[1-9]`, status)
+		}
+		require.Equal(t, "6\n", m.mapred("-counter", jobID(app.Id), tasks, "REDUCE_OUTPUT_RECORDS"))
+		require.Len(t, regexp.MustCompile(`SUCCEEDED attempt_`).FindAllString(m.mapred("-events", jobID(app.Id), "0", "10"), -1), 4)
+
+		args := slices.Concat([]string{"org.apache.hadoop.util.RunJar", m.examples, "wordcount"},
+			m.options("mapreduce.job.ubertask.enable=true", "mapreduce.job.partitioner.class=Absent", "mapreduce.job.map.output.collector.class=Absent"))
+		require.NotZero(t, m.result(m.java(m.lib, append(args, m.Path("in/0"), m.Path("never"))...)).Status)
+		failed := m.AwaitApp(m.newestApp(), (*heddlev1.App).Ended)
+		require.Regexp(t, `(?s)Uber job : true.*Job state: FAILED.*_m_000000 failed`, m.mapred("-status", jobID(failed.Id)))
+	})
+}
+
+func TestHadoop2MapReduceRuns(t *testing.T) {
+	onlyInFullRun(t)
+	withMapReduce(t, hadoop2, func(m *mapReduce) {
+		// Hadoop 2 is older than Java's modules.
+		app, _ := m.wordCount("yarn.app.mapreduce.am.command-opts=-Xmx700m --add-opens=java.base/java.lang=ALL-UNNAMED")
+		require.Equal(t, "11\n", m.mapred("-counter", jobID(app.Id), "org.apache.hadoop.mapreduce.TaskCounter", "MAP_OUTPUT_RECORDS"))
+		require.Contains(t, m.succeeds(m.yarn(m.lib, "logs -applicationId "+app.Id)).Stdout, "about to shuffle output of map")
+	})
+}
