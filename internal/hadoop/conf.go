@@ -8,6 +8,7 @@ import (
 
 	"heddle/internal/hadoop/site"
 	"heddle/internal/hadoop/yarnlogs"
+	"heddle/internal/logs/query"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 	historyWebKey     = "mapreduce.jobhistory.webapp.address"
 	historyDirKey     = "mapreduce.jobhistory.intermediate-done-dir"
 	// historyDir is among the logs of MapReduce's master, which is where the gateway reads a job's history.
-	historyDir = "file://${yarn.app.container.log.dir}/" + yarnlogs.HistoryDir
+	historyDir = "file://${yarn.app.container.log.dir}/" + query.HistoryDir
 )
 
 // clientConf returns Heddle's own layer of configuration. The first of the managers leads.

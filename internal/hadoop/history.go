@@ -19,8 +19,8 @@ import (
 	"heddle/internal/hadoop/ipc"
 	"heddle/internal/hadoop/jhist"
 	"heddle/internal/hadoop/recent"
-	"heddle/internal/hadoop/yarnlogs"
 	"heddle/internal/ids"
+	"heddle/internal/logs/query"
 	"heddle/internal/yarn"
 )
 
@@ -56,7 +56,7 @@ func (h *history) read(ctx context.Context, job *pb.JobId, tasks *pb.TaskId_Type
 	request := &heddlev1.LogRequest{AppId: appOf(job.GetApp()).String(), MasterAttempt: -1, ListOnly: true}
 	var name string
 	err := h.manager.Logs(ctx, request, func(chunk *heddlev1.LogChunk) error {
-		if strings.HasPrefix(chunk.File, yarnlogs.HistoryDir+"/") && path.Ext(chunk.File) == ".jhist" {
+		if query.IsHistory(chunk.File) && path.Ext(chunk.File) == ".jhist" {
 			name = chunk.File
 		}
 		return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"heddle/internal/hadoop/site"
+	"heddle/test/minihdfs"
 	"heddle/test/testcluster"
 	"heddle/test/toolcache"
 )
@@ -38,9 +39,21 @@ type distribution struct {
 // and Tez always listen on every interface, so it runs in a network of its own.
 func withJars(t *testing.T, framework string, options testcluster.Options, test func(*distribution)) {
 	if testcluster.InOwnNetwork(t) {
-		d := &distribution{gatewayCluster: startGateway(t, options)}
-		d.lib = d.Expose("hadoop", framework+"/*.jar")
-		test(d)
+		test(startDistribution(t, framework, options))
+	}
+}
+
+func startDistribution(t *testing.T, framework string, options testcluster.Options) *distribution {
+	c := startGateway(t, options)
+	return &distribution{c, c.Expose("hadoop", framework+"/*.jar")}
+}
+
+// withHDFS is withJars on a cluster whose default file system is an HDFS.
+func withHDFS(t *testing.T, framework string, test func(*distribution)) {
+	minihdfs.Install(t)
+	if testcluster.InOwnNetwork(t) {
+		conf := strings.TrimPrefix(StartHDFS(t).Env[0], "HADOOP_CONF_DIR=")
+		test(startDistribution(t, framework, testcluster.Options{RMArgs: []string{"--hadoop-conf-dir", conf}}))
 	}
 }
 

@@ -40,11 +40,11 @@ func TestHadoopSkeinSubmitsFromAContainer(t *testing.T) {
 	onlyInFullRun(t)
 	framework, _ := hadoopJars(t, hadoop3)
 	packages := toolcache.PyPI(t, "skein==0.8.2", "grpcio==1.62.3", "protobuf==3.20.3", "PyYAML==6.0.2", "cryptography==42.0.8", "cffi==1.17.1")
-	withJars(t, framework, testcluster.Options{}, func(d *distribution) {
+	// skein cannot stage on a local file system.
+	withHDFS(t, framework, func(d *distribution) {
 		d.onClassPath()
 		d.WriteFile("bin/yarn", fmt.Sprintf("#!/bin/sh\necho \"%s:%s/*\"\n", d.files.ConfDir, d.lib))
-		d.Env = append(d.Env, "PATH="+d.Path("bin")+":/usr/bin:/bin", "PYTHONPATH="+d.Expose("python", packages+"/*"),
-			"SKEIN_DRIVER_JAVA_OPTIONS=-Duser.home="+d.Dir)
+		d.Env = append(d.Env, "PATH="+d.Path("bin")+":/usr/bin:/bin", "PYTHONPATH="+d.Expose("python", packages+"/*"))
 		result := d.succeeds(d.Start(d.Command(python, d.testdata("skein_job.py"), "outer")))
 		require.Contains(t, result.Stdout, "the answer is 42")
 		apps := d.Apps()

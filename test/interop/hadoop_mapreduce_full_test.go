@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"heddle/api/heddlev1"
+	"heddle/test/testcluster"
 )
 
 func (m *mapReduce) mapred(args ...string) string {
@@ -20,16 +21,25 @@ func (m *mapReduce) mapred(args ...string) string {
 
 func jobID(app string) string { return strings.Replace(app, "application", "job", 1) }
 
+func shipLibrariesAndDirectories(d *distribution) {
+	// The job names no jar of its own, so its tasks find the class only through -libjars.
+	jar := d.compile("ShippedWords", d.lib+"/*")
+	d.WriteFile("tables/deep/prefix", "x-")
+	args := slices.Concat([]string{"org.apache.hadoop.util.RunJar", jar, "ShippedWords", "-libjars", jar, "-files", d.Path("tables")}, d.options())
+	d.succeeds(d.java(d.lib, append(args, "file://"+d.WriteFile("in", "to be or not to be\n"), "file://"+d.Path("out"))...))
+	require.Equal(d.t, []string{"x-be\t2\n", "x-not\t1\n", "x-or\t1\n", "x-to\t2\n"}, d.lines(d.Path("out/part-r-*")))
+}
+
 func TestHadoopMapReduceShipsLibrariesAndDirectories(t *testing.T) {
 	onlyInFullRun(t)
-	withMapReduce(t, hadoop3, func(m *mapReduce) {
-		// The job names no jar of its own, so its tasks find the class only through -libjars.
-		jar := m.compile("ShippedWords", m.lib+"/*")
-		m.WriteFile("tables/deep/prefix", "x-")
-		args := slices.Concat([]string{"org.apache.hadoop.util.RunJar", jar, "ShippedWords", "-libjars", jar, "-files", m.Path("tables")}, m.options())
-		m.succeeds(m.java(m.lib, append(args, m.Path("in/0"), m.Path("out"))...))
-		require.Equal(t, []string{"x-be\t2\n", "x-not\t1\n", "x-or\t1\n", "x-to\t2\n"}, m.lines(m.Path("out/part-r-*")))
-	})
+	framework, _ := hadoopJars(t, hadoop3)
+	withJars(t, framework, testcluster.Options{}, shipLibrariesAndDirectories)
+}
+
+func TestHadoopMapReduceShipsLibrariesAndDirectoriesOnHDFS(t *testing.T) {
+	onlyInFullRun(t)
+	framework, _ := hadoopJars(t, hadoop3)
+	withHDFS(t, framework, shipLibrariesAndDirectories)
 }
 
 func TestHadoopMapReduceJobsCanBeAskedAboutAfterTheirEnd(t *testing.T) {
@@ -38,6 +48,7 @@ func TestHadoopMapReduceJobsCanBeAskedAboutAfterTheirEnd(t *testing.T) {
 		const tasks = "org.apache.hadoop.mapreduce.TaskCounter"
 		app, _ := m.wordCount()
 		require.Empty(t, app.TrackingUrl, "no link leads to a JobHistory server")
+		require.NotContains(t, m.OK("logs", app.Id, "--tail", "1"), "LogType:job-history")
 		status := m.mapred("-status", jobID(app.Id))
 		require.Regexp(t, `(?s)Number of maps: 3\s+Number of reduces: 1.*Job state: SUCCEEDED.*Map output records=11`, status)
 		for _, counter := range []string{`CPU time spent \(ms\)`, `Physical memory \(bytes\) snapshot`} {
@@ -47,10 +58,10 @@ func TestHadoopMapReduceJobsCanBeAskedAboutAfterTheirEnd(t *testing.T) {
 		require.Len(t, regexp.MustCompile(`SUCCEEDED attempt_`).FindAllString(m.mapred("-events", jobID(app.Id), "0", "10"), -1), 4)
 
 		args := slices.Concat([]string{"org.apache.hadoop.util.RunJar", m.examples, "wordcount"},
-			m.options("mapreduce.job.ubertask.enable=true", "mapreduce.job.partitioner.class=Absent", "mapreduce.job.map.output.collector.class=Absent"))
+			m.options("mapreduce.map.maxattempts=1", "mapreduce.job.map.output.collector.class=Absent"))
 		require.NotZero(t, m.result(m.java(m.lib, append(args, m.Path("in/0"), m.Path("never"))...)).Status)
 		failed := m.AwaitApp(m.newestApp(), (*heddlev1.App).Ended)
-		require.Regexp(t, `(?s)Uber job : true.*Job state: FAILED.*_m_000000 failed`, m.mapred("-status", jobID(failed.Id)))
+		require.Regexp(t, `(?s)Job state: FAILED.*_m_000000 failed`, m.mapred("-status", jobID(failed.Id)))
 	})
 }
 

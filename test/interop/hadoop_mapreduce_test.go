@@ -31,9 +31,9 @@ func withMapReduce(t *testing.T, version string, test func(*mapReduce)) {
 }
 
 // options fit a job to the cluster, and add settings.
-func (m *mapReduce) options(settings ...string) (args []string) {
+func (d *distribution) options(settings ...string) (args []string) {
 	for _, setting := range append([]string{
-		"mapreduce.application.classpath=" + m.lib + "/*", "yarn.app.mapreduce.am.staging-dir=" + m.Path("staging"),
+		"mapreduce.application.classpath=" + d.lib + "/*", "yarn.app.mapreduce.am.staging-dir=" + d.Path("staging"),
 		"yarn.app.mapreduce.am.resource.mb=1024", "mapreduce.map.memory.mb=512", "mapreduce.reduce.memory.mb=512", "mapreduce.task.io.sort.mb=4",
 		"mapreduce.map.speculative=false", "mapreduce.reduce.speculative=false",
 	}, settings...) {

@@ -81,9 +81,9 @@ func (d *distribution) writeSales() (totals []string) {
 
 func TestHadoopHiveJoinsOnTez(t *testing.T) {
 	onlyInFullRun(t)
-	// hive-exec holds the metastore too, but not what that needs to reach its database.
+	// hive-exec holds the metastore too, but not what that needs to reach its database, nor HDFS's server classes.
 	hive := toolcache.MavenWithDependencies(t, "org.apache.hive:hive-exec:"+hiveVersion, "org.datanucleus:datanucleus-api-jdo:6.0.5",
-		"org.datanucleus:datanucleus-rdbms:6.0.10", "org.datanucleus:javax.jdo:3.2.1", "com.zaxxer:HikariCP:4.0.3")
+		"org.datanucleus:datanucleus-rdbms:6.0.10", "org.datanucleus:javax.jdo:3.2.1", "com.zaxxer:HikariCP:4.0.3", "org.apache.hadoop:hadoop-hdfs:3.4.1")
 	withJars(t, tezJars(t), testcluster.Options{}, func(d *distribution) {
 		classPath := d.lib + "/*:" + d.Expose("hive", hive+"/*.jar")
 		d.configure(map[string]map[string]string{"tez-site.xml": d.tezSite(), "hive-site.xml": {

@@ -14,6 +14,9 @@ import (
 // maxHandshakeBytes bounds the frames of a peer that has proved nothing yet.
 const maxHandshakeBytes = 8 << 10
 
+// simple is offered so that a client with no fitting token gets far enough to be told.
+const simple = "SIMPLE"
+
 const howToGetToken = `run: eval "$(heddle hadoop env)"`
 
 // errNoToken ends the handshake of a peer that has no token to present.
@@ -31,13 +34,16 @@ func (c *connection) handshake() ([]byte, error) {
 	err := c.reply(&hadooppb.Sasl{State: hadooppb.Sasl_NEGOTIATE.Enum(), Offers: []*hadooppb.Sasl_Offer{{
 		Method: new("TOKEN"), Mechanism: new("DIGEST-MD5"), Protocol: new(""), ServerId: new(Realm),
 		Challenge: fmt.Appendf(nil, `realm=%q,nonce=%q,qop="auth",charset=utf-8,algorithm=md5-sess`, Realm, digest.Nonce),
-	}, {Method: new("SIMPLE"), Mechanism: new("")}}}, nil)
+	}, {Method: new(simple), Mechanism: new("")}}}, nil)
 	if err != nil {
 		return nil, err
 	}
 	answer, err := c.readSASL(hadooppb.Sasl_INITIATE)
 	if err != nil {
 		return nil, err
+	}
+	if chosen := answer.GetOffers(); len(chosen) == 1 && chosen[0].GetMethod() == simple {
+		return nil, errNoToken
 	}
 	directives := Directives(answer.GetToken())
 	digest.ClientNonce = directives["cnonce"]
@@ -73,10 +79,6 @@ func (c *connection) readSASL(want hadooppb.Sasl_State) (*hadooppb.Sasl, error) 
 	frame, err := c.read(maxHandshakeBytes)
 	if err != nil {
 		return nil, err
-	}
-	// A client that takes the offer of SIMPLE goes straight on.
-	if want == hadooppb.Sasl_INITIATE && c.call.GetCallId() == CallContext {
-		return nil, errNoToken
 	}
 	step := &hadooppb.Sasl{}
 	if c.call.GetCallId() != CallSASL || frame.Next(step) != nil || step.GetState() != want {

@@ -119,9 +119,6 @@ func (s *Server) layOut(ctx context.Context, app ids.App) (map[string]*tfile, er
 	}
 	nodes, room := map[string]*nodeLogs{}, keptBytes
 	err := s.source.Logs(ctx, &heddlev1.LogRequest{AppId: app.String()}, func(chunk *heddlev1.LogChunk) error {
-		if isHistory(chunk.File) {
-			return nil
-		}
 		name := strings.ReplaceAll(cmp.Or(chunk.NodeId, problemsName), ":", "_")
 		if nodes[name] == nil {
 			nodes[name] = &nodeLogs{}

@@ -16,6 +16,7 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
 	"heddle/internal/ids"
+	"heddle/internal/logs/query"
 )
 
 // timeLayout is how YARN writes a log's time.
@@ -39,7 +40,7 @@ func (s *Server) listLive(w http.ResponseWriter, r *http.Request) error {
 	request.ListOnly = true
 	files := []map[string]string{}
 	err = s.source.Logs(ctx, request, func(chunk *heddlev1.LogChunk) error {
-		if chunk.File != "" && !isHistory(chunk.File) {
+		if chunk.File != "" && !query.IsHistory(chunk.File) {
 			files = append(files, map[string]string{
 				"fileName": chunk.File, "fileSize": fmt.Sprint(chunk.Size), "lastModifiedTime": time.UnixMilli(chunk.ModifiedAtMs).Format(timeLayout),
 			})

@@ -21,8 +21,6 @@ const (
 	LivePath = "/yarn-logs/"
 	// ReaderClass is the Java class that reads what Root holds.
 	ReaderClass = "org.apache.hadoop.yarn.logaggregation.filecontroller.tfile.LogAggregationTFileController"
-	// HistoryDir holds a MapReduce job's history among its master's logs. `yarn logs` leaves it out, as on YARN.
-	HistoryDir = "job-history"
 
 	rootDir = "/yarn-logs"
 )
@@ -75,8 +73,6 @@ func (s *Server) Route(handle func(pattern string, handler http.Handler)) {
 	handle("GET "+container+"/{file...}", answer(s.sendLive))
 	handle("GET /webhdfs/v1"+rootDir+"/{path...}", answer(s.serveArchive))
 }
-
-func isHistory(file string) bool { return strings.HasPrefix(file, HistoryDir+"/") }
 
 func writeJSON(w http.ResponseWriter, code int, value any) error {
 	w.Header().Set("Content-Type", "application/json")

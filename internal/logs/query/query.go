@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"heddle/api/heddlev1"
 	"heddle/internal/ids"
@@ -75,9 +76,15 @@ func (q *Query) WantsContainer(id ids.Container) bool {
 	return len(q.containers) == 0 && q.MasterAttempt == 0 || q.containers[id] || q.isNamedMaster(id)
 }
 
+// HistoryDir is where Hadoop's MapReduce master leaves a job's history among its logs, for the gateway to read.
+const HistoryDir = "job-history"
+
+// IsHistory reports whether a file is in HistoryDir. Such a file is listed, but read only by name.
+func IsHistory(name string) bool { return strings.HasPrefix(name, HistoryDir+"/") }
+
 // WantsFile reports whether files of this name are selected.
 func (q *Query) WantsFile(name string) bool {
-	return len(q.Files) == 0 || slices.Contains(q.Files, name)
+	return len(q.Files) == 0 && (q.ListOnly || !IsHistory(name)) || slices.Contains(q.Files, name)
 }
 
 // Key identifies a file in a request's resume field.

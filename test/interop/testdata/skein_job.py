@@ -19,7 +19,7 @@ def run(client, name, script, **options):
 if __name__ == "__main__":
     with skein.Client() as client:
         if sys.argv[1] == "outer":
-            names = ("PATH", "PYTHONPATH", "SKEIN_DRIVER_JAVA_OPTIONS")
+            names = ("PATH", "PYTHONPATH")
             run(client, "outer", f"{sys.executable} {os.path.abspath(__file__)} inner", env={name: os.environ[name] for name in names})
         else:
             run(client, "inner", "echo the answer is $((6 * 7))")

@@ -35,7 +35,11 @@ func (c *Client) sendContext() error {
 
 // OpenWithoutToken does as a client that finds none of its tokens to fit.
 func OpenWithoutToken(conn net.Conn, protocol string) (*Client, error) {
-	client, _, err := negotiate(conn, protocol)
+	client, step, err := negotiate(conn, protocol)
+	if err == nil {
+		simple := &hadooppb.Sasl{State: hadooppb.Sasl_INITIATE.Enum(), Offers: step.Offers[1:]}
+		err = ipc.WriteFrame(conn, &hadooppb.CallHeader{CallId: new(int32(ipc.CallSASL))}, simple)
+	}
 	if err != nil {
 		return nil, err
 	}
