@@ -79,6 +79,15 @@ func (d *distribution) writeSales() (totals []string) {
 	return totals
 }
 
+// hiveOpens lets Hive into the parts of Java 17 that it uses, as its own scripts do.
+func hiveOpens() string {
+	var options []string
+	for _, name := range []string{"io", "lang", "lang.reflect", "net", "nio", "time", "util", "util.concurrent", "util.concurrent.atomic", "util.regex"} {
+		options = append(options, "--add-opens=java.base/java."+name+"=ALL-UNNAMED")
+	}
+	return strings.Join(options, " ")
+}
+
 func TestHadoopHiveJoinsOnTez(t *testing.T) {
 	onlyInFullRun(t)
 	// hive-exec holds the metastore too, but not what that needs to reach its database, nor HDFS's server classes.
@@ -86,7 +95,10 @@ func TestHadoopHiveJoinsOnTez(t *testing.T) {
 		"org.datanucleus:datanucleus-rdbms:6.0.10", "org.datanucleus:javax.jdo:3.2.1", "com.zaxxer:HikariCP:4.0.3", "org.apache.hadoop:hadoop-hdfs:3.4.1")
 	withJars(t, tezJars(t), testcluster.Options{}, func(d *distribution) {
 		classPath := d.lib + "/*:" + d.Expose("hive", hive+"/*.jar")
-		d.configure(map[string]map[string]string{"tez-site.xml": d.tezSite(), "hive-site.xml": {
+		tez := d.tezSite()
+		tez["tez.am.launch.cmd-opts"] = hiveOpens()
+		d.configure(map[string]map[string]string{"tez-site.xml": tez, "hive-site.xml": {
+			"hive.tez.java.opts":    "-Xmx500m " + hiveOpens(),
 			"hive.execution.engine": "tez", "hive.tez.container.size": "700", "hive.auto.convert.join": "false",
 			"hive.metastore.warehouse.dir": d.Mkdir("warehouse"), "hive.exec.scratchdir": d.Path("scratch"), "hive.user.install.directory": d.Mkdir("user"),
 			"hive.metastore.schema.verification": "false", "datanucleus.schema.autoCreateAll": "true",
@@ -94,8 +106,9 @@ func TestHadoopHiveJoinsOnTez(t *testing.T) {
 		}})
 		totals := d.writeSales()
 		table := "CREATE EXTERNAL TABLE %s (%s) ROW FORMAT DELIMITED FIELDS TERMINATED BY ',' LOCATION '%s'"
-		result := d.succeeds(d.java(d.compile("HiveQueries", classPath+"/*")+":"+classPath,
-			"-Djava.io.tmpdir="+d.Dir, "--add-opens=java.base/java.net=ALL-UNNAMED", "HiveQueries",
+		jar := d.compile("HiveQueries", classPath+"/*")
+		d.Env = append(d.Env, "JDK_JAVA_OPTIONS="+hiveOpens())
+		result := d.succeeds(d.java(jar+":"+classPath, "-Djava.io.tmpdir="+d.Dir, "HiveQueries",
 			fmt.Sprintf(table, "shops", "id INT, city STRING", d.Path("shops")), fmt.Sprintf(table, "sales", "shop INT, amount INT", d.Path("sales")),
 			"SELECT city, count(*), sum(amount) FROM sales JOIN shops ON shop = id GROUP BY city ORDER BY city"))
 		require.Equal(t, totals, regexp.MustCompile(`(?m)^row: .*`).FindAllString(result.Stdout, -1))
