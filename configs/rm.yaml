@@ -43,7 +43,9 @@ finish_grace: 30s
 # Attempts of an application that names no number, and the most that one may name.
 max_attempts: 2
 max_attempts_limit: 100
-# Ended applications that stay in the listings. Their logs stay for log_retention.
+# How long ended applications and their containers are kept. Their logs stay for log_retention.
+history_retention: 365d
+# How many ended applications also stay in memory.
 history: 1000
 
 # Limits for each user: live applications, calls a second, and the size of one uploaded file.

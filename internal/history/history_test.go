@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -222,4 +223,26 @@ func TestASizeToTryLeavesRoomAboveThePeak(t *testing.T) {
 	require.Zero(t, use(1536, 1000, 0), "too little to gain")
 	require.Zero(t, use(8192, 0, 0), "never measured")
 	require.Zero(t, use(8192, 1000, -104), "killed for memory")
+}
+
+var saveSegment = flag.String("save-segment", "", "write a segment to this file, as a new format's sample")
+
+func TestASegmentOfEveryFormatOpens(t *testing.T) {
+	if *saveSegment != "" {
+		content, err := encodeSegment(ended(1, time.UnixMilli(1_800_000_000_000)))
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(*saveSegment, content, 0o644))
+	}
+	s := newSite(t)
+	s.retention = 200 * 365 * 24 * time.Hour
+	found, err := Copy(t.Context(), Dir{storage.Local(), "testdata"}, s.dir())
+	require.NoError(t, err)
+	require.Empty(t, found.Damaged)
+	h, _ := s.lead(t.TempDir())
+	require.Equal(t, []int{1}, listed(t, h, ids.App{}))
+	chunks, err := h.Chunks(t.Context(), number(1))
+	require.NoError(t, err)
+	containers, err := Unpack(chunks[0])
+	require.NoError(t, err)
+	require.EqualValues(t, 1, containers[1].ExitCode)
 }
