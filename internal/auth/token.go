@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"hash"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -59,8 +60,28 @@ func ParseJoinToken(text string) (JoinToken, error) {
 
 // SignContainer returns the token for claims: their bytes, then a MAC under the node's key.
 func SignContainer(nodeKey []byte, claims *heddlev1.ContainerClaims) ([]byte, error) {
-	data, err := proto.Marshal(claims)
-	return append(data, Sign(nodeKey, "container", data)...), err
+	return NewContainerSigner(nodeKey).Sign(claims)
+}
+
+// A ContainerSigner is SignContainer for many tokens of one node. It is not safe for concurrent use.
+type ContainerSigner struct{ mac hash.Hash }
+
+// NewContainerSigner prepares a node's key.
+func NewContainerSigner(nodeKey []byte) *ContainerSigner {
+	return &ContainerSigner{hmac.New(sha256.New, nodeKey)}
+}
+
+// containerPurpose is what Sign puts before the data for the purpose "container".
+var containerPurpose = []byte("container\x00")
+
+// Sign returns a container's token.
+func (s *ContainerSigner) Sign(claims *heddlev1.ContainerClaims) ([]byte, error) {
+	const usualBytes = 160
+	data, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, 0, usualBytes), claims)
+	s.mac.Reset()
+	s.mac.Write(containerPurpose)
+	s.mac.Write(data)
+	return s.mac.Sum(data), err
 }
 
 // VerifyContainer returns a genuine token's claims. The caller checks expiry and epoch.

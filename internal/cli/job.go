@@ -2,15 +2,13 @@ package cli
 
 import (
 	"cmp"
-	"errors"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"heddle/api/client"
 	"heddle/api/heddlev1"
+	"heddle/internal/config"
 	"heddle/internal/console"
 )
 
@@ -48,22 +46,10 @@ func (f *jobFlags) submit(cmd *cobra.Command, c *client.Client, spec *heddlev1.A
 		console.Options{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Detach: f.detach, Output: output})
 }
 
-// duration is a flag for a time span that is not negative. It also takes whole days, as in 30d.
-type duration time.Duration
+// duration is a flag for a time span that goes to the cluster.
+type duration config.Span
 
-func (d *duration) Set(text string) error {
-	span, err := time.ParseDuration(text)
-	if number, isDays := strings.CutSuffix(text, "d"); isDays {
-		var days uint64
-		days, err = strconv.ParseUint(number, 10, 16)
-		span = time.Duration(days) * 24 * time.Hour
-	}
-	if err != nil || span < 0 {
-		return errors.New("write a time span like 30s, 90m, 12h or 7d")
-	}
-	*d = duration(span)
-	return nil
-}
+func (d *duration) Set(text string) error { return (*config.Span)(d).Set(text) }
 
 func (d *duration) String() string {
 	if *d == 0 {

@@ -104,6 +104,9 @@ func (c *Cluster) stop(k *container, code int32, diagnostics string) {
 		k.stopping = &heddlev1.Exit{ContainerId: k.name, Code: code, Diagnostics: diagnostics}
 		c.timers.stop(&k.expiry)
 		c.sendStop(k.node, k.stopping)
+		if code == heddlev1.ExitKilledByMaster && k.state == heddlev1.Container_ALLOCATED {
+			k.node.outgoing.Declined++
+		}
 	}
 }
 

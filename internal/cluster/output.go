@@ -28,6 +28,8 @@ type NodeMessage struct {
 	Command *heddlev1.NodeCommand
 	// Masters describes each of Command.Launches.
 	Masters []MasterLaunch
+	// Declined counts those of Command.Stops that are for grants given back unlaunched.
+	Declined int
 }
 
 // MasterLaunch says whose ApplicationMaster a launch starts.

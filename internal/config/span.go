@@ -1,7 +1,7 @@
 package config
 
 import (
-	"fmt"
+	"errors"
 	"math"
 	"regexp"
 	"strconv"
@@ -19,22 +19,22 @@ var longUnit = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?)([dw])`)
 
 // Set reads text.
 func (s *Span) Set(text string) error {
-	rest, total := strings.ToLower(strings.TrimSpace(text)), 0.0
-	wrong := rest == ""
+	rest, days := strings.ToLower(strings.TrimSpace(text)), 0.0
 	for part := longUnit.FindStringSubmatch(rest); part != nil; part = longUnit.FindStringSubmatch(rest) {
-		days, _ := strconv.ParseFloat(part[1], 64)
+		n, _ := strconv.ParseFloat(part[1], 64)
 		if part[2] == "w" {
-			days *= 7
+			n *= 7
 		}
-		rest, total = rest[len(part[0]):], total+days*float64(24*time.Hour)
+		if rest, days = rest[len(part[0]):], days+n; rest == "" {
+			rest = "0"
+		}
 	}
-	if rest != "" {
-		short, err := time.ParseDuration(rest)
-		wrong, total = err != nil || short < 0, total+float64(short)
+	total, err := time.ParseDuration(rest)
+	long := days * float64(24*time.Hour)
+	if err != nil || total < 0 || long >= math.MaxInt64 || total+time.Duration(long) < 0 {
+		return errors.New("write a time span like 30s, 90m, 12h or 7d")
 	}
-	if wrong || total >= math.MaxInt64 {
-		return fmt.Errorf("%.40q is not a time span such as 90m, 36h, 7d or 2w", text)
-	}
+	total += time.Duration(long)
 	*s = Span(total)
 	return nil
 }
@@ -50,7 +50,7 @@ func (s Span) String() string {
 }
 
 // Type names it in a flag's help.
-func (Span) Type() string { return "span" }
+func (Span) Type() string { return "SPAN" }
 
 // AgoMs returns the Unix millisecond that was s ago.
 func (s Span) AgoMs() int64 { return time.Now().Add(-time.Duration(s)).UnixMilli() }

@@ -15,6 +15,6 @@ func TestSpans(t *testing.T) {
 		require.Equal(t, want, time.Duration(file.Kept), text)
 	}
 	for _, text := range []string{"", "7", "d", "-1h", "1d-1h", "7 days", "999999999w"} {
-		require.ErrorContains(t, new(Span).Set(text), "is not a time span", text)
+		require.ErrorContains(t, new(Span).Set(text), "write a time span", text)
 	}
 }

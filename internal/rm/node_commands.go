@@ -3,6 +3,7 @@ package rm
 import (
 	"crypto/rand"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -15,6 +16,9 @@ import (
 	"heddle/internal/statepb"
 	"heddle/internal/view"
 )
+
+// declinedInterval is how often one node is told of grants that were given back unlaunched. Nothing runs in them.
+const declinedInterval = 100 * time.Millisecond
 
 // route sends commands once they are durable. Leave to forget an exit or an application waits longer,
 // until the history has the containers: after a crash, the node can then still report them.
@@ -34,7 +38,7 @@ func (s *nodeService) route(messages []cluster.NodeMessage, update *view.Update)
 			update.SaveNow = update.SaveNow || len(command.FinishedApps) > 0
 			command.Forget, command.FinishedApps = nil, nil
 		}
-		if proto.Size(command) > 0 {
+		if len(command.Stops) > 0 || proto.Size(command) > 0 {
 			s.loop.afterStoring(func() { s.sendToNode(session, message) })
 		}
 	}
@@ -61,18 +65,29 @@ func (s *nodeService) sendToNode(session *nodeSession, message cluster.NodeMessa
 			s.Hooks.Hadoop.PrepareMaster(master.Attempt, launch.Spec)
 		}
 	}
-	session.out.put(command, true)
+	if len(command.Launches) == 0 && message.Declined > 0 && message.Declined == len(command.Stops) {
+		session.out.putPaced(command, declinedInterval)
+	} else {
+		session.out.put(command, true)
+	}
+}
+
+// mergeCommands takes the long lists over, where proto.Merge would copy each entry.
+func mergeCommands(into, later *heddlev1.NodeCommand) {
+	into.Stops, into.Forget = append(into.Stops, later.Stops...), append(into.Forget, later.Forget...)
+	later.Stops, later.Forget = nil, nil
+	proto.Merge(into, later)
 }
 
 // sign makes a container's token. It runs in the loop.
 func (s *nodeService) sign(claims *heddlev1.ContainerClaims) []byte {
-	var key []byte
+	var signer *auth.ContainerSigner
 	if session := s.sessions[claims.NodeId]; session != nil {
-		key = session.key
+		signer = session.signer
 	} else {
-		key = s.authority.NodeKey(claims.NodeId)
+		signer = auth.NewContainerSigner(s.authority.NodeKey(claims.NodeId))
 	}
-	token, err := auth.SignContainer(key, claims)
+	token, err := signer.Sign(claims)
 	if err != nil {
 		panic(fmt.Sprintf("encode the claims of %s: %v", claims.ContainerId, err))
 	}

@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
@@ -70,9 +69,11 @@ type nodeStream = grpc.BidiStreamingServer[heddlev1.NodeUpdate, heddlev1.NodeCom
 type nodeSession struct {
 	id  string
 	key []byte
-	out outbox[heddlev1.NodeCommand]
-	ctx context.Context
-	end context.CancelCauseFunc
+	// Only events may use signer.
+	signer *auth.ContainerSigner
+	out    outbox[heddlev1.NodeCommand]
+	ctx    context.Context
+	end    context.CancelCauseFunc
 	// missed counts heartbeat intervals since the last message. Unlike a time, it
 	// does not grow while this process is paused.
 	missed atomic.Int64
@@ -120,9 +121,10 @@ func (s *nodeService) Connect(stream nodeStream) error {
 
 func (s *nodeService) newNodeSession(stream nodeStream, id string) *nodeSession {
 	session := &nodeSession{id: id, key: s.authority.NodeKey(id)}
+	session.signer = auth.NewContainerSigner(session.key)
 	session.ctx, session.end = context.WithCancelCause(stream.Context())
 	session.out = outbox[heddlev1.NodeCommand]{
-		send: stream.Send, fail: session.end, merge: func(into, later *heddlev1.NodeCommand) { proto.Merge(into, later) },
+		send: stream.Send, fail: session.end, merge: mergeCommands,
 		sending: true, // The welcome goes first.
 	}
 	session.dial = sync.OnceValues(func() (*grpc.ClientConn, error) {

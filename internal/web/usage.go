@@ -27,7 +27,7 @@ func (s *Server) usagePage(r *http.Request) (page, error) {
 	view := usageView{Since: cmp.Or(query.Get("since"), "30d"), By: strings.ToLower(cmp.Or(query.Get("by"), "user"))}
 	var span config.Span
 	if err := span.Set(view.Since); err != nil {
-		return page{}, status.Error(codes.InvalidArgument, err.Error())
+		return page{}, status.Errorf(codes.InvalidArgument, "The span cannot be %.40q: %v.", view.Since, err)
 	}
 	grouping, known := heddlev1.UsageRequest_By_value[strings.ToUpper(view.By)]
 	if !known {
