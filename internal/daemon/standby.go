@@ -14,11 +14,15 @@ import (
 	"go.uber.org/zap"
 
 	"heddle/api/client"
+	"heddle/internal/retry"
 	"heddle/internal/rm"
 	"heddle/internal/store"
 )
 
-const followInterval = time.Second
+const (
+	followInterval = time.Second
+	indexInterval  = time.Minute
+)
 
 // takeTurns stands by, leads, and stands by again, until ctx ends.
 func (d *RM) takeTurns(ctx context.Context) error {
@@ -34,7 +38,7 @@ func (d *RM) takeTurns(ctx context.Context) error {
 	notifyReady()
 	for {
 		d.stopListening()
-		state, err := store.Lead(ctx, d.config.Etcd, d.self, d.log)
+		state, err := d.standBy(ctx, observer)
 		if err == nil {
 			d.rereadQueues()
 			err = d.lead(ctx, state)
@@ -48,6 +52,25 @@ func (d *RM) takeTurns(ctx context.Context) error {
 		}
 		d.log.Warn("no longer the leader", zap.Error(err))
 	}
+}
+
+// standBy returns once this ResourceManager leads. Meanwhile it keeps its index of the history up to date.
+func (d *RM) standBy(ctx context.Context, observer *store.Observer) (store.Store, error) {
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	// Nobody waits for it, since a log store that hangs must not hold up a failover. The index's file has a lock.
+	go func() {
+		for pause := followInterval; retry.Sleep(waiting, pause) == nil; pause = indexInterval {
+			standby, err := rm.ReadStandby(waiting, observer)
+			if err == nil {
+				err = standby.IndexHistory(waiting, d.config.LogStore, d.config.DataDir, d.log)
+			}
+			if err != nil {
+				d.log.Debug("cannot index the history", zap.Error(err))
+			}
+		}
+	}()
+	return store.Lead(ctx, d.config.Etcd, d.self, d.log)
 }
 
 // rereadQueues keeps a standby that started long ago from undoing an edit that the last leader has applied.

@@ -130,6 +130,9 @@ func (x *index) close() {
 
 func (x *index) discard() error {
 	x.close()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.damage = errRebuild
 	return os.Remove(x.file)
 }
 

@@ -59,6 +59,13 @@ func (h *History) Run(ctx context.Context, inUse func(ids.App) bool) {
 	}
 }
 
+// UpdateIndex brings an index up to date, for a ResourceManager that may come to lead. It changes nothing else.
+func UpdateIndex(ctx context.Context, opts Options) error {
+	h := New(opts, Journal{})
+	defer h.index.close()
+	return h.load(ctx)
+}
+
 // load adds to the index the segments that it lacks: all that other ResourceManagers wrote.
 func (h *History) load(ctx context.Context) error {
 	names, err := h.opts.Segments.Names(ctx)

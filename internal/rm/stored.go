@@ -7,9 +7,13 @@ import (
 	"strings"
 	"time"
 
+	"go.uber.org/zap"
+
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
+	"heddle/internal/history"
 	"heddle/internal/statepb"
+	"heddle/internal/storage"
 	"heddle/internal/store"
 )
 
@@ -67,6 +71,7 @@ type Standby struct {
 	JoinToken auth.JoinToken
 	observer  *store.Observer
 	authority *auth.Authority
+	clusterID int64
 }
 
 // ReadStandby fails until a leader has founded the cluster.
@@ -82,7 +87,7 @@ func ReadStandby(ctx context.Context, observer *store.Observer) (*Standby, error
 	if err != nil {
 		return nil, err
 	}
-	return &Standby{auth.JoinToken{CA: authority.Fingerprint(), Secret: st.join.Secret}, observer, authority}, nil
+	return &Standby{auth.JoinToken{CA: authority.Fingerprint(), Secret: st.join.Secret}, observer, authority, st.keys.ClusterId}, nil
 }
 
 // AdminTokens returns the lasting admin's tokens that a leader has made for name, oldest first.
@@ -95,6 +100,18 @@ func (s *Standby) AdminTokens(ctx context.Context, name string) (bearers []strin
 		}
 	}
 	return bearers, err
+}
+
+// IndexHistory indexes what the leader has added to the history, so that a failover has little left to do.
+func (s *Standby) IndexHistory(ctx context.Context, logStore, dataDir string, log *zap.Logger) error {
+	files, root, err := storage.Resolve(logStore)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	return history.UpdateIndex(ctx, history.Options{
+		Segments: history.DirIn(files, root, s.clusterID), IndexFile: indexFile(dataDir), ClusterID: s.clusterID, Log: log,
+	})
 }
 
 func observe(ctx context.Context, observer *store.Observer, prefixes ...string) (st stored, err error) {

@@ -154,8 +154,12 @@ func (r *usageSum) report() *heddlev1.UsageReport {
 		report.Rows = append(report.Rows, row.proto())
 	}
 	report.RowsLeftOut = r.rows.offered - int64(len(report.Rows))
-	for _, o := range r.overAsks.sorted() {
-		report.OverAsks = append(report.OverAsks, o.proto())
+	worst := r.overAsks.sorted()
+	for _, o := range worst {
+		// Beside the worst, one that would save a hundredth as much is only noise.
+		if 100*o.SavedMiBSeconds >= worst[0].SavedMiBSeconds {
+			report.OverAsks = append(report.OverAsks, o.proto())
+		}
 	}
 	stepMs := float64(r.untilMs-r.sinceMs) / usageSteps
 	for i, step := range r.steps {

@@ -79,7 +79,7 @@ func startLarge(b *testing.B) large {
 	require.NoError(b, err)
 	l.pages = map[string]string{
 		"cluster": "/", "apps": "/apps", "apps-search": "/apps?q=report+77", "apps-sorted": "/apps?sort=name", "apps-last": "/apps?sort=name&page=1000",
-		"app": "/apps/" + l.job.id, "job": "/apps/" + l.job.id + "/job", "queues": "/queues", "nodes": "/nodes?sort=-memory",
+		"app": "/apps/" + l.job.id, "job": "/apps/" + l.job.id + "/job", "queues": "/queues", "usage": "/usage", "nodes": "/nodes?sort=-memory",
 		"node": "/nodes/node00007:8041", "reservations": "/reservations", "scrape": "/metrics",
 	}
 	return l

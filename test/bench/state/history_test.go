@@ -44,27 +44,28 @@ func TestHistory(t *testing.T) {
 	}
 	restart("no history")
 	oldest := writeHistory(t, c)
-	cpu := 0.0
 	c.RM.Restart()
 	took := timed(func() {
 		for c.Run("app", "wait", oldest).Status != 0 {
 			require.False(t, c.RM.Ended())
 		}
 	})
-	t.Logf("a leader without an index has built it after %s, with %.1f s of CPU; %s", rounded(took), cpuOf(t, c)-cpu, memoryOf(t, c))
+	t.Logf("a leader without an index has built it after %s, with %.1f s of CPU; %s", rounded(took), cpuOf(t, c), memoryOf(t, c))
 	restart(fmt.Sprint(*endedApps, " applications"))
 	for _, command := range []string{
 		"usage --since 365d", "usage --since 365d --by app", "usage --since 7d --by queue", "app list", "app list --name job-77 --user user7",
 		"app list --tag none", "app list --state failed --since 7d", "app status " + oldest,
 	} {
 		var times []time.Duration
-		cpu = cpuOf(t, c)
+		cpu := cpuOf(t, c)
 		for range *rounds {
 			times = append(times, timed(func() { c.OK(strings.Fields(command)...) }))
 		}
 		t.Logf("heddle %s: %s; %.2f s of the ResourceManager's CPU", command, median(times), (cpuOf(t, c)-cpu)/float64(*rounds))
 	}
-	t.Logf("afterwards: %s", memoryOf(t, c))
+	index, err := os.Stat(filepath.Join(c.RM.DataDir, "history.index"))
+	require.NoError(t, err)
+	t.Logf("afterwards: %s; the index takes %d MiB", memoryOf(t, c), index.Size()>>20)
 }
 
 func memoryOf(t *testing.T, c *testcluster.Cluster) string {
