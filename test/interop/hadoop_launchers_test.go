@@ -28,9 +28,9 @@ func TestHadoopDistributedShell(t *testing.T) {
 		// Each task makes a client call of its own.
 		script := d.WriteFile("task.sh", fmt.Sprintf(`$JAVA_HOME/bin/java -cp "$HADOOP_CONF_DIR:%s/*" org.apache.hadoop.yarn.client.cli.ApplicationCLI application -list`, d.lib))
 		client := d.java(d.lib+"/*:"+jar+":"+d.lib, "-Duser.home="+d.Dir, "org.apache.hadoop.yarn.applications.distributedshell.Client",
-			"-jar", jar, "-appname", "lister", "-shell_script", script, "-num_containers", "2", "-master_memory", "1024", "-container_memory", "1024")
-		id := d.appOf(client)
+			"-jar", jar, "-appname", "lister", "-shell_command", "sh "+script, "-num_containers", "2", "-master_memory", "1024", "-container_memory", "1024")
 		d.succeeds(client)
+		id := d.newestApp()
 		d.requireSuccess(id)
 		require.Regexp(t, `(?s)(`+id+`\s+lister\s+YARN.*){2}`, d.OK("logs", id, "--file", "stdout"))
 	})

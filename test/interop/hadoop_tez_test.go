@@ -46,10 +46,9 @@ func TestHadoopTezShuffles(t *testing.T) {
 		d.WriteFile("in/0", "b c a c\n")
 		d.WriteFile("in/1", "c b\n")
 		client := d.java(d.lib, "org.apache.tez.examples.OrderedWordCount", d.Path("in"), d.Path("out"), "2")
-		id := d.appOf(client)
 		d.succeeds(client)
 		require.Equal(t, []string{"a\t1\n", "b\t2\n", "c\t3\n"}, d.lines(d.Path("out/part-*")))
-		require.Equal(t, heddlev1.FinalStatus_SUCCEEDED, d.AwaitApp(id, (*heddlev1.App).Ended).FinalStatus)
+		require.Equal(t, heddlev1.FinalStatus_SUCCEEDED, d.AwaitApp(d.newestApp(), (*heddlev1.App).Ended).FinalStatus)
 	})
 }
 
