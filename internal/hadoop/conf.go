@@ -41,6 +41,8 @@ func clientConf(managers []Address, maxAttempts int32) map[string][]byte {
 			historyAddressKey:          managers[0].IPC,
 			historyWebKey:              web,
 			historyDirKey:              historyDir,
+			// With a wildcard, Hadoop ships no jar that is already on the staging file system, as all are with a shared directory.
+			"mapreduce.client.libjars.wildcard": "false",
 			// A JobHistory server reads this format too.
 			"mapreduce.jobhistory.jhist.format": "json",
 		}),

@@ -39,7 +39,10 @@ func TestHadoopMapReduceShipsLibrariesAndDirectories(t *testing.T) {
 func TestHadoopMapReduceShipsLibrariesAndDirectoriesOnHDFS(t *testing.T) {
 	onlyInFullRun(t)
 	framework, _ := hadoopJars(t, hadoop3)
-	withHDFS(t, framework, shipLibrariesAndDirectories)
+	withHDFS(t, framework, func(d *distribution) {
+		d.configure(map[string]map[string]string{"mapred-site.xml": {"mapreduce.client.libjars.wildcard": "true"}})
+		shipLibrariesAndDirectories(d)
+	})
 }
 
 func TestHadoopMapReduceJobsCanBeAskedAboutAfterTheirEnd(t *testing.T) {
