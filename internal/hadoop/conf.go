@@ -1,7 +1,9 @@
 package hadoop
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +25,9 @@ const (
 	// logFormatsKey lists the places where `yarn logs` looks for the logs of an application that has ended.
 	logFormatsKey   = "yarn.log-aggregation.file-formats"
 	logFormatPrefix = "Heddle"
+	// Hadoop 2 and skein look only in logDirKey, so it leads to Heddle, and a former cluster's value moves to formerLogDirKey.
+	logDirKey       = "yarn.nodemanager.remote-app-log-dir"
+	formerLogDirKey = "heddle.former-log-dir"
 
 	historyAddressKey = "mapreduce.jobhistory.address"
 	historyWebKey     = "mapreduce.jobhistory.webapp.address"
@@ -81,7 +86,15 @@ func yarnProperties(managers []Address, maxAttempts int32) map[string]string {
 	}
 	// Hadoop's default comes last, and still finds the logs that a former cluster left.
 	properties[logFormatsKey] = strings.Join(append(formats, "TFile"), ",")
+	properties[logDirKey], properties[formerLogDirKey] = yarnlogs.Root(managers[0].web()), "/tmp/logs"
+	maps.Copy(properties, formerLogs("TFile"))
 	return properties
+}
+
+// formerLogs says where a former cluster kept the logs of a format, unless it chose otherwise.
+func formerLogs(format string) map[string]string {
+	dirKey := "yarn.log-aggregation." + format + ".remote-app-log-dir"
+	return map[string]string{dirKey: "${" + formerLogDirKey + "}", dirKey + "-suffix": "${" + logDirKey + "-suffix}-" + strings.ToLower(format)}
 }
 
 // web returns the host:port of the web UI, and whether it serves TLS.
@@ -97,21 +110,51 @@ func combine(own, below map[string][]byte) (map[string][]byte, error) {
 		return nil, err
 	}
 	mended := map[string][]byte{}
-	if formats := property(own, site.YARN, logFormatsKey); formats != "" {
-		ours := slices.DeleteFunc(strings.Split(property(below, site.YARN, logFormatsKey), ","), func(name string) bool {
-			return !strings.HasPrefix(name, logFormatPrefix)
-		})
-		mended[site.YARN] = site.Format(map[string]string{logFormatsKey: strings.Join(append(ours, formats), ",")})
-	}
-	// A JobHistory server that they name gets Hadoop's defaults back.
-	if property(own, mapredSite, historyAddressKey) != "" && property(conf, mapredSite, historyDirKey) == historyDir {
-		defaults := map[string]string{historyDirKey: "${yarn.app.mapreduce.am.staging-dir}/history/done_intermediate"}
-		if property(own, mapredSite, historyWebKey) == "" {
-			defaults[historyWebKey] = "0.0.0.0:19888"
+	for file, properties := range map[string]map[string]string{site.YARN: mendLogs(own, below), mapredSite: mendHistory(own, conf)} {
+		if len(properties) > 0 {
+			mended[file] = site.Format(properties)
 		}
-		mended[mapredSite] = site.Format(defaults)
 	}
 	return site.Combine(mended, conf)
+}
+
+// mendLogs keeps Heddle's logs in reach, ahead of those that own says a former cluster left.
+func mendLogs(own, below map[string][]byte) map[string]string {
+	theirs, _ := site.Parse(site.YARN, own[site.YARN])
+	mended := map[string]string{}
+	if theirs[logDirKey] != "" {
+		mended[logDirKey], mended[formerLogDirKey] = property(below, site.YARN, logDirKey), theirs[logDirKey]
+	}
+	if theirs[logFormatsKey] == "" {
+		return mended
+	}
+	formats := slices.DeleteFunc(strings.Split(property(below, site.YARN, logFormatsKey), ","), func(name string) bool {
+		return !strings.HasPrefix(name, logFormatPrefix)
+	})
+	for format := range strings.SplitSeq(theirs[logFormatsKey], ",") {
+		if format = strings.TrimSpace(format); format == "" || slices.Contains(formats, format) {
+			continue
+		}
+		formats = append(formats, format)
+		for key, value := range formerLogs(format) {
+			if theirs[key] == "" && property(below, site.YARN, key) == "" {
+				mended[key] = value
+			}
+		}
+	}
+	mended[logFormatsKey] = strings.Join(formats, ",")
+	return mended
+}
+
+// mendHistory gives Hadoop's defaults back to a JobHistory server that own names.
+func mendHistory(own, conf map[string][]byte) map[string]string {
+	if property(own, mapredSite, historyAddressKey) == "" || property(conf, mapredSite, historyDirKey) != historyDir {
+		return nil
+	}
+	return map[string]string{
+		historyDirKey: "${yarn.app.mapreduce.am.staging-dir}/history/done_intermediate",
+		historyWebKey: cmp.Or(property(own, mapredSite, historyWebKey), "0.0.0.0:19888"),
+	}
 }
 
 // property returns one setting of a file that is missing or is known to parse.

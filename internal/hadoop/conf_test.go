@@ -17,7 +17,7 @@ func TestASitesOwnServersAndFormatsAreKept(t *testing.T) {
 	require.Equal(t, "2", property(ours, site.YARN, maxAttemptsKey))
 	require.Equal(t, "swebhdfs://b:2/yarn-logs", property(ours, site.YARN, "yarn.log-aggregation.Heddle2.remote-app-log-dir"))
 	own := map[string][]byte{
-		site.YARN:  site.Format(map[string]string{logFormatsKey: "IFile", maxAttemptsKey: "4"}),
+		site.YARN:  site.Format(map[string]string{logFormatsKey: "IFile", maxAttemptsKey: "4", logDirKey: "/app-logs"}),
 		mapredSite: site.Format(map[string]string{historyAddressKey: "history:10020"}),
 	}
 	conf := ours
@@ -26,6 +26,8 @@ func TestASitesOwnServersAndFormatsAreKept(t *testing.T) {
 		conf, err = combine(own, conf)
 		require.NoError(t, err)
 		require.Equal(t, "Heddle1,Heddle2,IFile", property(conf, site.YARN, logFormatsKey))
+		require.Equal(t, "swebhdfs://a:2/yarn-logs", property(conf, site.YARN, logDirKey))
+		require.Equal(t, "/app-logs", property(conf, site.YARN, "yarn.log-aggregation.IFile.remote-app-log-dir"))
 		require.Equal(t, "4", property(conf, site.YARN, maxAttemptsKey))
 		require.Equal(t, "history:10020", property(conf, mapredSite, historyAddressKey))
 		require.Contains(t, property(conf, mapredSite, historyDirKey), "done_intermediate")

@@ -100,12 +100,15 @@ func fileSystemSettings(conf map[string][]byte) (map[string]string, error) {
 const addOpens = "-XX:+IgnoreUnrecognizedVMOptions --add-opens=java.base/java.lang=ALL-UNNAMED " +
 	"--add-exports=java.base/sun.net.dns=ALL-UNNAMED --add-exports=java.base/sun.net.util=ALL-UNNAMED"
 
+// linkWorkingDir puts a container's directory where YARN has it, which is where skein looks for its files.
+const linkWorkingDir = `ln -s "$PWD" "${LOCAL_DIRS%%,*}/$CONTAINER_ID" 2>/dev/null` + "\n"
+
 // shellText has the command parsed twice, as in YARN, because clients have escaped it for that.
 func shellText(command []string) string {
 	if len(command) == 0 {
 		return ""
 	}
-	return `exec /bin/bash -c "` + strings.ReplaceAll(strings.Join(command, " "), "<ADD_OPENS>", addOpens) + `"`
+	return linkWorkingDir + `exec /bin/bash -c "` + strings.ReplaceAll(strings.Join(command, " "), "<ADD_OPENS>", addOpens) + `"`
 }
 
 // location joins a URL's parts. As in Heddle's locations, nothing in the path is escaped.

@@ -69,7 +69,7 @@ func TestAHadoopContainerGetsWhatYARNGivesIt(t *testing.T) {
 	a.WriteFile("lib/a.jar", "a jar")
 	a.WriteFile("packed.txz", "left for the job to unpack")
 	launch := hadoopLaunch(a.Path("task"))
-	launch.Command = append([]string{`echo $NM_AUX_SERVICE_mapreduce_shuffle $JVM_PID \$\$ $MALLOC_ARENA_MAX | cat - a.jar packed >`, a.Path("seen"), ";"}, launch.Command...)
+	launch.Command = append([]string{`echo $NM_AUX_SERVICE_mapreduce_shuffle $JVM_PID \$\$ $MALLOC_ARENA_MAX | cat - $LOCAL_DIRS/$CONTAINER_ID/a.jar packed >`, a.Path("seen"), ";"}, launch.Command...)
 	launch.Files = map[string]*pb.LocalResource{
 		"lib/*":  {Url: &pb.LocalResource_Url{Path: new(a.Path("lib"))}, Type: pb.LocalResource_FILE.Enum()},
 		"packed": {Url: &pb.LocalResource_Url{Path: new(a.Path("packed.txz"))}, Type: pb.LocalResource_ARCHIVE.Enum()},

@@ -74,5 +74,6 @@ func TestHadoop2MapReduceRuns(t *testing.T) {
 		// Hadoop 2 is older than Java's modules.
 		app, _ := m.wordCount("yarn.app.mapreduce.am.command-opts=-Xmx700m --add-opens=java.base/java.lang=ALL-UNNAMED")
 		require.Equal(t, "11\n", m.mapred("-counter", jobID(app.Id), "org.apache.hadoop.mapreduce.TaskCounter", "MAP_OUTPUT_RECORDS"))
+		require.Contains(t, m.succeeds(m.yarn(m.lib, "logs -applicationId "+app.Id)).Stdout, "about to shuffle output of map")
 	})
 }
