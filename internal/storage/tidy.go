@@ -75,6 +75,15 @@ func (s *s3) RemoveEmpty(ctx context.Context, dir string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) || len(entries) > 0 {
 		return err
 	}
+	if err != nil {
+		// Some servers have real directories, which they do not list. To them the marker's key also names a file.
+		info, err := s.head(ctx, dir)
+		if err == nil && (info.Size > 0 || !strings.Contains(info.ContentType, "directory")) {
+			return nil
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
 	// Only the directory's marker goes, so an object that has just arrived is safe.
 	return unlessKept(s.call(ctx, "remove", dir, func(core *minio.Core) error {
 		return core.RemoveObject(ctx, s.bucket, prefixOf(dir), minio.RemoveObjectOptions{})

@@ -20,9 +20,11 @@ func discardFiles(f *fixture) {
 func removeEmpty(f *fixture) {
 	require.NoError(f, f.fs.Mkdir(f.Context(), f.path("empty")))
 	f.write("full/file", "x")
-	for _, name := range []string{"empty", "full", "full/file", "nothing"} {
+	f.write("full/blank", "")
+	for _, name := range []string{"empty", "full", "full/file", "full/blank", "nothing"} {
 		require.NoError(f, f.fs.RemoveEmpty(f.Context(), f.path(name)), name)
 	}
 	f.requireMissing("empty")
 	require.Equal(f, "x", f.read("full/file", 0, -1))
+	require.Empty(f, f.read("full/blank", 0, -1))
 }
