@@ -33,7 +33,9 @@ const (
 	historyWebKey     = "mapreduce.jobhistory.webapp.address"
 	historyDirKey     = "mapreduce.jobhistory.intermediate-done-dir"
 	// historyDir is among the logs of MapReduce's master, which is where the gateway reads a job's history.
-	historyDir = "file://${yarn.app.container.log.dir}/" + query.HistoryDir
+	// Hadoop would give a file: URL the default file system's host, so it is reached through historyMount.
+	historyMount = "fs.viewfs.mounttable.heddle-node.link./root"
+	historyDir   = "viewfs://heddle-node/root${yarn.app.container.log.dir}/" + query.HistoryDir
 )
 
 // clientConf returns Heddle's own layer of configuration. The first of the managers leads.
@@ -46,6 +48,7 @@ func clientConf(managers []Address, maxAttempts int32) map[string][]byte {
 			historyAddressKey:          managers[0].IPC,
 			historyWebKey:              web,
 			historyDirKey:              historyDir,
+			historyMount:               "file:///",
 			// With a wildcard, Hadoop ships no jar that is already on the staging file system, as all are with a shared directory.
 			"mapreduce.client.libjars.wildcard": "false",
 			// A JobHistory server reads this format too.

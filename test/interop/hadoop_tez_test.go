@@ -34,6 +34,8 @@ func (d *distribution) tezSite() map[string]string {
 	return map[string]string{
 		"tez.ignore.lib.uris": "true", "tez.cluster.additional.classpath.prefix": d.lib + "/*", "tez.staging-dir": d.Mkdir("staging"),
 		"tez.am.resource.memory.mb": "1024", "tez.task.resource.memory.mb": "600", "tez.runtime.io.sort.mb": "16",
+		// Tez's defaults name another garbage collector than the tests' own.
+		"tez.am.launch.cmd-opts": quickJVM, "tez.task.launch.cmd-opts": quickJVM,
 		// Every partition then comes through the shuffle service, also from a task's own node.
 		"tez.runtime.optimize.local.fetch": "false", "tez.runtime.transfer.data-via-events.enabled": "false",
 	}
