@@ -14,9 +14,9 @@ import (
 	"heddle/test/testcluster"
 )
 
-func (m *mapReduce) mapred(args ...string) string {
-	m.t.Helper()
-	return m.succeeds(m.java(m.lib, append([]string{"org.apache.hadoop.mapred.JobClient"}, args...)...)).Stdout
+func (d *distribution) mapred(args ...string) string {
+	d.t.Helper()
+	return d.succeeds(d.java(d.lib, append([]string{"org.apache.hadoop.mapred.JobClient"}, args...)...)).Stdout
 }
 
 func jobID(app string) string { return strings.Replace(app, "application", "job", 1) }
@@ -42,6 +42,8 @@ func TestHadoopMapReduceShipsLibrariesAndDirectoriesOnHDFS(t *testing.T) {
 	withHDFS(t, framework, func(d *distribution) {
 		d.configure(map[string]map[string]string{"mapred-site.xml": {"mapreduce.client.libjars.wildcard": "true"}})
 		shipLibrariesAndDirectories(d)
+		id := d.AwaitApp(d.newestApp(), (*heddlev1.App).Ended).Id
+		require.Equal(t, "6\n", d.mapred("-counter", jobID(id), "org.apache.hadoop.mapreduce.TaskCounter", "MAP_OUTPUT_RECORDS"))
 	})
 }
 
