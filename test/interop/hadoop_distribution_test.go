@@ -25,7 +25,7 @@ const (
 // hadoopJars returns the directories that hold Hadoop's clients with MapReduce, and its examples.
 func hadoopJars(t *testing.T, version string) (framework, examples string) {
 	jar := func(name string) string { return "org.apache.hadoop:hadoop-" + name + ":" + version }
-	return toolcache.MavenWithDependencies(t, jar("common"), jar("yarn-common"), jar("mapreduce-client-app"), jar("mapreduce-client-jobclient")),
+	return toolcache.MavenWithDependencies(t, jar("common"), jar("hdfs-client"), jar("yarn-common"), jar("mapreduce-client-app"), jar("mapreduce-client-jobclient")),
 		toolcache.Maven(t, jar("mapreduce-examples"))
 }
 
