@@ -11,6 +11,7 @@ import (
 	"heddle/internal/config"
 	"heddle/internal/daemon"
 	"heddle/internal/nm"
+	"heddle/internal/nm/container"
 	"heddle/internal/resource"
 )
 
@@ -78,6 +79,13 @@ func newNMCommand() *cobra.Command {
 		return daemon.RunNM(ctx, cfg, log)
 	})
 	return cmd
+}
+
+func newVacateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "vacate-cgroup", Short: "Let systemd start a NodeManager again while its containers run", Hidden: true, Args: takes(),
+		RunE: func(*cobra.Command, []string) error { return container.Vacate() },
+	}
 }
 
 func newDevCommand() *cobra.Command {

@@ -65,7 +65,7 @@ func NewRoot() *cobra.Command {
 		newTokenCommand(),
 		newStateCommand(),
 	)
-	root.AddCommand(newVersionCommand(), newRunMasterCommand())
+	root.AddCommand(newVersionCommand(), newVacateCommand(), newRunMasterCommand())
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.Args, completion.RunE = cobra.ArbitraryArgs, helpOrRefuse

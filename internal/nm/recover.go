@@ -124,6 +124,7 @@ func (r *recoverer) adopt(p *app, id ids.Container, record *taskRecord) (resume 
 	}
 	t.process = r.runtime.Adopt(t.Process)
 	t.Process, t.adopted = t.process.Handle(), true
+	r.log.warn("restore the limits of "+t.Claims.ContainerId, r.runtime.RestoreLimits(t.Process))
 	r.roster.devices.mark(t.Devices, true)
 	r.disks.cache.Pin(t.Cached...)
 	logDir, err := r.logs.Open(id, t.Claims.User, t.Process.UID, p.Account.GID)

@@ -126,16 +126,20 @@ func (c cgroup) leftOver(usage Usage, chargedFile string, keys ...string) Usage 
 
 type cgroupV2 struct{ cgroup }
 
-func (c cgroupV2) start(s *spawner, attributes *syscall.SysProcAttr, spawn func() error) error {
+func (c cgroupV2) settings(strictCPU bool) []setting {
 	settings := []setting{
 		{path: c.file("memory.max"), value: c.MemoryBytes},
 		{path: c.file("memory.swap.max"), optional: true},
 		{path: c.file("cpu.weight"), value: min(max(c.VCores, 1)*10, 10_000)},
 	}
-	if s.strictCPU {
+	if strictCPU {
 		settings = append(settings, setting{path: c.file("cpu.max"), value: max(c.VCores, 1) * cpuPeriod})
 	}
-	if err := c.create(settings); err != nil {
+	return settings
+}
+
+func (c cgroupV2) start(s *spawner, attributes *syscall.SysProcAttr, spawn func() error) error {
+	if err := c.create(c.settings(s.strictCPU)); err != nil {
 		return err
 	}
 	dir, err := open(c.Cgroups[0], unix.O_RDONLY|unix.O_DIRECTORY)

@@ -190,6 +190,9 @@ func (r *Runtime) Adopt(h Handle) *Process {
 	return r.newProcess(h, nil, nil)
 }
 
+// RestoreLimits sets an adopted container's limits again, if Vacate has lifted them.
+func (r *Runtime) RestoreLimits(h Handle) error { return restoreLimits(h, r.options.StrictCPU) }
+
 // EndAdoption comes before any start. It ends the earlier keepers' containers that were not adopted, and lets each keeper go with its last.
 func (r *Runtime) EndAdoption() {
 	for _, c := range r.earlier {

@@ -39,6 +39,8 @@ func (*Namespaces) Close()                              {}
 func NewNamespaces(string, Handle) (*Namespaces, error) { return nil, errNeedsLinux }
 func DeviceAt(string) (Device, error)                   { return Device{}, errNeedsLinux }
 func Discard(Handle) error                              { return errNeedsLinux }
+func (*Runtime) RestoreLimits(Handle) error             { return errNeedsLinux }
+func Vacate() error                                     { return errNeedsLinux }
 func Members([]*Process) [][]int                        { return nil }
 func Sample([]*Process) []Usage                         { return nil }
 
