@@ -50,7 +50,7 @@ func (c *child) reap() Result {
 	if c.handle.Mode == ProcessTree {
 		result.Usage.CPU = time.Duration(used.Utime.Nano() + used.Stime.Nano())
 	}
-	result.Usage.PeakBytes = largestProcess(int64(used.Maxrss)<<10, result.Usage.ChargedPeakBytes)
+	result.Usage.PeakBytes = largestProcess(used.Maxrss<<10, result.Usage.ChargedPeakBytes)
 	return result
 }
 

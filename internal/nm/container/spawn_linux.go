@@ -62,7 +62,7 @@ func (s *spawner) serveThread() {
 func (s *spawner) start(h Handle, spec Spec, fds []int) (*child, error) {
 	defer closeAll(fds[2:])
 	c := &child{grace: spec.Grace}
-	c.family.init(h)
+	c.init(h)
 	files := []uintptr{s.null.Fd()}
 	var err error
 	for _, log := range fds[:2] {
