@@ -18,6 +18,7 @@ type Allocation struct {
 	position    int32 // in App.allocations
 	Master      bool
 	evicted     bool
+	lost        int32 // during a preemption run, for how many victims' sake it is taken as gone
 	RequestID   int64
 	TimeLimit   time.Duration
 	// Gang is 0, or the same for an application's containers that were granted as one.
@@ -34,6 +35,7 @@ type gang struct {
 	members []*Allocation // those that have been released too
 	running int
 	victims int
+	lost    int // as for an Allocation
 }
 
 // deadline returns when the container's time limit ends it.
@@ -66,7 +68,7 @@ func (s *Scheduler) Release(now time.Time, a *Allocation) {
 	s.begin(now)
 	n := a.Node
 	if !a.Master && !a.evicted {
-		a.demand.taskEnded(a)
+		a.App.queue.order.taskEnded(a)
 	}
 	a.charge(-1)
 	a.demand = nil

@@ -53,6 +53,7 @@ func (c *audit) app(a *App) {
 	id, reservations := a.spec.ID, 0
 	for _, held := range a.allocations {
 		c.expect(slices.Contains(held.Node.allocations, held), id, "a container is missing from its node")
+		c.expect(held.lost == 0, id, "a container is still taken as gone")
 		c.count(held.Size, &held.demand.allocated, &held.Node.allocated)
 		if held.Master {
 			c.count(held.Size, &held.demand.masters, &held.Node.masters)

@@ -218,10 +218,11 @@ func (x *deadlocks) breakDeadlock(stuck []*App) {
 	x.startDrain(k)
 }
 
-// compareWorthKeeping puts first the application that would fail without its AM, then
-// the one whose queue has least, then the oldest.
+// compareWorthKeeping puts first the application that would fail without its AM, then the one whose
+// queue has the larger guarantee, so that preemption does not undo the choice, then the oldest.
 func compareWorthKeeping(a, b *App) int {
-	return cmp.Or(toInt(b.spec.SingleAttempt)-toInt(a.spec.SingleAttempt), cmp.Compare(a.home.leaf().load, b.home.leaf().load), bySubmission(a, b))
+	return cmp.Or(toInt(b.spec.SingleAttempt)-toInt(a.spec.SingleAttempt),
+		cmp.Compare(b.home.leaf().entitled[resource.Memory], a.home.leaf().entitled[resource.Memory]), bySubmission(a, b))
 }
 
 func (x *deadlocks) evict(a, gainer *App) {

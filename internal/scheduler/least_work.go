@@ -73,8 +73,8 @@ func (h *userHistory) recentWork(now instant) float64 {
 	return h.recent * math.Exp2(-float64(now-h.recentAt)/float64(recentHalfLife))
 }
 
-// taskEnded learns from a container that is being released.
-func (d *demand) taskEnded(a *Allocation) {
+func (leastWork) taskEnded(a *Allocation) {
+	d := a.demand
 	seconds := float64(d.partition.clock-instant(a.GrantedAt)) / float64(time.Second)
 	if h := d.app.history; d.work.taskSeconds.count == 0 {
 		h.logSeconds.include(math.Log(max(seconds, 1)), 2)
@@ -187,21 +187,8 @@ func (u *user) fairShare() float64 {
 	return u.share.divisible() * u.weight * 1000 / float64(max(u.share.askersWeight, 1))
 }
 
-// age brings estimates up to date, and marks the applications that have waited too long.
-func age(apps []*App) {
-	for _, a := range apps {
-		if _, ages := a.queue.order.(leastWork); !ages {
-			continue
-		}
-		for _, d := range a.demands {
-			if d.asking {
-				d.age()
-			}
-		}
-	}
-}
-
-func (d *demand) age() {
+// age brings the estimate up to date, and marks a demand that has waited too long.
+func (leastWork) age(d *demand) {
 	w, leaf, p := &d.work, d.leaf(), d.partition
 	patience := max(patiencePerWork*w.left/max(leaf.divisible(), 1), patiencePerTask*leaf.typicalTaskSeconds())
 	switch {

@@ -21,6 +21,10 @@ type ordering interface {
 	expendability(d *demand) rank
 	// overtakes reports whether d's gang may take over the reservations of other's.
 	overtakes(d, other *demand) bool
+	// taskEnded is told of each container that ends by itself, other than AMs.
+	taskEnded(a *Allocation)
+	// age is called now and then for each demand that asks.
+	age(d *demand)
 }
 
 func orderingOf(policy *queues.Policy) ordering {
@@ -42,6 +46,9 @@ func (fifo) followsUse() bool               { return false }
 func (fifo) admission(a *App) rank          { return rank{-int64(a.priority), 0, a.serial} }
 func (f fifo) expendability(d *demand) rank { return f.rank(d) }
 func (fifo) overtakes(_, _ *demand) bool    { return false }
+
+func (fifo) taskEnded(*Allocation) {}
+func (fifo) age(*demand)           {}
 
 // fair serves the application with the smallest dominant share.
 type fair struct {

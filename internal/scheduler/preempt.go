@@ -41,9 +41,6 @@ type preemptor struct {
 	nodes     []*Node // those that may have victims or preempting reservations
 	restUntil instant // no search starts earlier
 	rounds    int     // rotates which starved queue goes first when a search cannot cover all
-	// During a run, these count for how many victims' sake a container or gang is taken as gone.
-	lost      map[*Allocation]int
-	lostGangs map[*gang]int
 }
 
 func (v *victim) spare() {
@@ -88,7 +85,8 @@ func (x *preemptor) run() bool {
 			}
 		}
 	}
-	x.evictAt, x.lost, x.lostGangs = never, nil, nil
+	x.evictAt = never
+	x.loseVictims(-1)
 	x.nodes = slices.DeleteFunc(x.nodes, func(n *Node) bool {
 		n.watched = len(n.victims) > 0 || n.isPreempting()
 		return !n.watched
@@ -133,7 +131,6 @@ func (x *preemptor) warn(v *victim, gainer *App) {
 
 // project works out what each share will hold once the preemptions under way are done.
 func (x *preemptor) project() {
-	x.lost, x.lostGangs = map[*Allocation]int{}, map[*gang]int{}
 	for _, p := range x.partitions {
 		p.root.each(func(h *share) { h.projected = h.used })
 		for r := range p.reserver.all {
@@ -142,9 +139,13 @@ func (x *preemptor) project() {
 			}
 		}
 	}
+	x.loseVictims(1)
+}
+
+func (x *preemptor) loseVictims(sign int) {
 	for _, n := range x.nodes {
 		for _, v := range n.victims {
-			x.lose(v.Allocation, 1)
+			v.lose(sign)
 		}
 	}
 }
@@ -156,21 +157,29 @@ func (d *demand) project(size *resource.Vector, sign int64) {
 }
 
 // lose counts a victim as gone (sign 1) or back. It takes its gang with it, and an AM its whole application.
-func (x *preemptor) lose(victim *Allocation, sign int) {
-	fall := victim.withGang
-	if victim.Master {
-		fall = slices.Values(victim.App.allocations)
-	} else if g := victim.App.gangs[victim.Gang]; g != nil {
-		x.lostGangs[g] += sign
-		if x.lostGangs[g] != max(sign, 0) {
-			return
+func (a *Allocation) lose(sign int) {
+	switch {
+	case a.Master:
+		for _, other := range a.App.allocations {
+			other.loseAlone(sign)
+		}
+	case a.Gang == 0:
+		a.loseAlone(sign)
+	default:
+		g := a.App.gangs[a.Gang]
+		g.lost += sign
+		if g.lost == max(sign, 0) {
+			for member := range a.withGang {
+				member.loseAlone(sign)
+			}
 		}
 	}
-	for a := range fall {
-		x.lost[a] += sign
-		if x.lost[a] == max(sign, 0) {
-			a.demand.project(&a.Size, -int64(sign))
-		}
+}
+
+func (a *Allocation) loseAlone(sign int) {
+	a.lost += int32(sign)
+	if int(a.lost) == max(sign, 0) {
+		a.demand.project(&a.Size, -int64(sign))
 	}
 }
 
@@ -247,7 +256,7 @@ func (x *preemptor) abandon(unit []*reservation) {
 		n := r.node
 		r.cancel()
 		for _, v := range n.spareSurplus() {
-			x.lose(v.Allocation, -1)
+			v.lose(-1)
 		}
 	}
 	k.shape.partition.gangs.dismiss(k)

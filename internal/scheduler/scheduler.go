@@ -73,10 +73,7 @@ func (s *Scheduler) Schedule(now time.Time) Decisions {
 	s.decisions = Decisions{s.decisions.Granted[:0], s.decisions.Warned[:0], s.decisions.Evicted[:0]}
 	s.resize()
 	s.activator.run()
-	if s.clock.since(s.agedAt) >= ageingInterval {
-		s.agedAt = s.clock
-		age(s.activator.active)
-	}
+	s.age()
 	s.allocate()
 	if s.preemptor.run() {
 		s.allocate()
@@ -95,6 +92,21 @@ func (s *Scheduler) NextDeadline() time.Time {
 		next = min(next, p.placer.nextDelayEnd(), p.gangs.replanAt)
 	}
 	return s.timeOf(next)
+}
+
+// age lets the orderings follow the time. It needs no deadline, since the order matters only when something happens.
+func (s *Scheduler) age() {
+	if s.clock.since(s.agedAt) < ageingInterval {
+		return
+	}
+	s.agedAt = s.clock
+	for _, a := range s.activator.active {
+		for _, d := range a.demands {
+			if d.asking {
+				a.queue.order.age(d)
+			}
+		}
+	}
 }
 
 // allocate gives new room first to reservations, which have already won their turn, then to other asks.

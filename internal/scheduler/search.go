@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -14,6 +15,7 @@ type search struct {
 	candidates map[*share][]*Allocation // a borrower's containers, most expendable first
 	tooLarge   map[need]bool
 	reserved   int
+	listed     int // candidates
 	fruitless  int // nodes tried in vain
 }
 
@@ -23,6 +25,8 @@ const (
 	reservationsPerSearch = 2_000
 	// restPerNode spaces out searches that find little, in proportion to what they cost.
 	restPerNode = time.Millisecond
+	// Listing so many candidates costs as much as trying a node.
+	listedPerNode = 2
 )
 
 // search makes room for the asks of a partition's queues that are below their guarantees.
@@ -39,8 +43,8 @@ func (x *preemptor) search(p *partition) {
 		}
 		s.relieve(starved[(i+x.rounds)%len(starved)])
 	}
-	if s.reserved < s.fruitless {
-		x.restUntil = x.clock.add(time.Duration(min(s.fruitless, nodesPerSearch)) * restPerNode)
+	if cost := s.fruitless + s.listed/listedPerNode; s.reserved < max(s.fruitless, min(cost, reservationsPerSearch)) {
+		x.restUntil = x.clock.add(time.Duration(min(cost, nodesPerSearch)) * restPerNode)
 		x.searchAt = max(x.searchAt, x.restUntil)
 	}
 }
@@ -49,12 +53,13 @@ func (x *preemptor) search(p *partition) {
 func (x *preemptor) newSearch(p *partition) (s *search, starved []*share) {
 	s = &search{preemptor: x, candidates: map[*share][]*Allocation{}, tooLarge: map[need]bool{}}
 	p.root.each(func(leaf *share) {
+		leaf.borrows = false
 		switch {
 		case len(leaf.children) > 0:
 		case leaf.projectedLoad() < 1 && len(leaf.askers) > 0:
 			starved = append(starved, leaf)
 		case s.isOver(leaf) && leaf.queue.Preemptable && !leaf.projected.IsZero():
-			s.borrowers = append(s.borrowers, leaf)
+			leaf.borrows, s.borrowers = true, append(s.borrowers, leaf)
 		}
 	})
 	for _, n := range p.reserver.reserved {
@@ -180,30 +185,48 @@ func (s *search) candidatesOf(borrower *share) []*Allocation {
 	if ok {
 		return list
 	}
+	var demands []*demand
 	for _, u := range borrower.users {
-		for d := range u.all {
-			for _, a := range d.app.allocations {
-				if a.demand == d {
-					list = append(list, a)
-				}
-			}
+		demands = slices.AppendSeq(demands, maps.Keys(u.all))
+	}
+	slices.SortFunc(demands, compareExpendableApps)
+	// This gives the order of compareExpendable, at much less cost than one sort.
+	var byCost [3][]*Allocation
+	for _, d := range demands {
+		own := slices.DeleteFunc(slices.Clone(d.app.allocations), func(a *Allocation) bool { return a.demand != d })
+		slices.SortFunc(own, compareWithinApp)
+		for _, a := range own {
+			byCost[a.cost()] = append(byCost[a.cost()], a)
 		}
 	}
-	slices.SortFunc(list, compareExpendable)
+	list = slices.Concat(byCost[:]...)
 	s.candidates[borrower] = list
+	s.listed += len(list)
 	return list
 }
 
 // compareExpendable orders the containers of one queue: AMs last, gangs before them, and
 // otherwise the reverse of the order in which they would be granted.
 func compareExpendable(a, b *Allocation) int {
-	switch order := a.App.queue.order; {
+	switch {
 	case a.cost() != b.cost():
 		return a.cost() - b.cost()
 	case a.App != b.App:
-		return compareRanks(order.expendability(b.demand), order.expendability(a.demand))
+		return compareExpendableApps(a.demand, b.demand)
 	}
-	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(b.serial, a.serial))
+	return compareWithinApp(a, b)
+}
+
+func compareExpendableApps(a, b *demand) int {
+	order := a.app.queue.order
+	return compareRanks(order.expendability(b), order.expendability(a))
+}
+
+func compareWithinApp(a, b *Allocation) int {
+	if a.Priority != b.Priority {
+		return cmp.Compare(b.Priority, a.Priority)
+	}
+	return cmp.Compare(b.serial, a.serial)
 }
 
 // cost ranks how much goes with a container.

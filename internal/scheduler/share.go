@@ -30,6 +30,7 @@ type share struct {
 	projected resource.Vector // what it will hold once preemption is done; valid during a search
 
 	// The rest is for leaves.
+	borrows       bool // it is among the borrowers of the search
 	users         map[string]*user
 	askers        []*user // the users with unmet asks
 	askersUsed    resource.Vector

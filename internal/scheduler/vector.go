@@ -95,7 +95,7 @@ type fractions [resource.Kinds]float64
 func (whole *fractions) dominant(used *resource.Vector) float64 {
 	most := 0.0
 	for i := range whole {
-		if whole[i] > 0 {
+		if used[i] != 0 && whole[i] > 0 {
 			most = max(most, float64(used[i])/whole[i])
 		}
 	}

@@ -137,7 +137,7 @@ func (q *victimPicker) pickOne() bool {
 	for borrower := q.nextBorrower(); borrower != nil; borrower = q.nextBorrower() {
 		candidates := q.candidatesOf(borrower)
 		for ; q.cursors[borrower] < len(candidates); q.cursors[borrower]++ {
-			if a := candidates[q.cursors[borrower]]; a.victim == nil && q.try(a.Node) {
+			if a := candidates[q.cursors[borrower]]; a.victim == nil && q.mightSpare(a) && q.try(a.Node) {
 				return true
 			}
 		}
@@ -145,6 +145,12 @@ func (q *victimPicker) pickOne() bool {
 	}
 	// A large victim may leave room for more than it was chosen for.
 	return slices.ContainsFunc(k.reservations, func(r *reservation) bool { return r.preempting && q.try(r.node) })
+}
+
+// mightSpare is false for most containers that are too large for their queue to spare.
+func (q *victimPicker) mightSpare(a *Allocation) bool {
+	leaf := a.demand.leaf()
+	return a.lost > 0 || leaf.loadAt(new(leaf.projected.Sub(a.Size)))+slack >= 1 || q.forcible[leaf]
 }
 
 // needsNoVictim reports whether a node will have room as it is, though another queue may have reserved it.
@@ -175,7 +181,7 @@ func (q *victimPicker) nextBorrower() (best *share) {
 }
 
 func (q *victimPicker) mayTakeFrom(h *share) bool {
-	return q.forcible[h] || q.scope.queue.contains(h.queue) && q.isOver(h)
+	return h.borrows && (q.isOver(h) && q.scope.queue.contains(h.queue) || q.forcible[h])
 }
 
 // compareBorrowers puts distant relatives first, since a parent below its guarantee
@@ -247,7 +253,7 @@ func (q *victimPicker) choose(n *Node) (chosen []*Allocation, ok bool) {
 		return nil, true
 	}
 	pool := slices.DeleteFunc(slices.Clone(n.allocations), func(a *Allocation) bool {
-		return a.victim != nil || q.lost[a] == 0 && !q.mayTakeFrom(a.demand.leaf()) || a.Master && q.resort < takeMasters
+		return a.victim != nil || a.lost == 0 && !q.mayTakeFrom(a.demand.leaf()) || a.Master && q.resort < takeMasters
 	})
 	least := short
 	for _, a := range pool {
@@ -258,7 +264,7 @@ func (q *victimPicker) choose(n *Node) (chosen []*Allocation, ok bool) {
 	}
 	slices.SortFunc(pool, func(a, b *Allocation) int {
 		// What goes with another victim anyway costs nothing more.
-		return cmp.Or(toInt(q.lost[b] > 0)-toInt(q.lost[a] > 0), toInt(a.Master)-toInt(b.Master),
+		return cmp.Or(toInt(b.lost > 0)-toInt(a.lost > 0), toInt(a.Master)-toInt(b.Master),
 			q.compareBorrowers(a.demand.leaf(), b.demand.leaf()), compareExpendable(a, b))
 	})
 	take := func(a *Allocation, sign int) {
@@ -295,7 +301,7 @@ func (q *victimPicker) mark(a *Allocation, sign int) {
 	if sign > 0 {
 		a.victim = &victim{Allocation: a, due: q.clock.add(q.cfg.Preemption.Grace)}
 	}
-	q.lose(a, sign)
+	a.lose(sign)
 }
 
 // satisfied reports whether a container will fit on a node that is short by so much, and under every maximum.

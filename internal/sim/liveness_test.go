@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"heddle/internal/config"
@@ -160,9 +161,10 @@ func TestEveryJobThatCouldRunAloneEnds(t *testing.T) {
 		for i, job := range w.jobs {
 			if unfinished[fmt.Sprint(i)] && w.endsAlone(t, job) {
 				t.Errorf("seed %d: job %d ends alone, but not in\n%s", seed, i, w.text(w.jobs...))
+				break
 			}
 		}
-		require.Less(t, report.Seconds, 200*3600.0, "seed %d never comes to rest:\n%s", seed, w.text(w.jobs...))
+		assert.Less(t, report.Seconds, 200*3600.0, "seed %d never comes to rest", seed)
 	}
 	t.Logf("%d jobs ended, and %d could not run even alone", ended, impossible)
 	require.Greater(t, ended, impossible)
