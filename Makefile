@@ -11,7 +11,7 @@ ETCD := $(CACHE)/tools/etcd-v3.7.4/etcd
 export PATH := $(dir $(ETCD)):$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$(PATH)
 
 .PHONY: build run generate lint dist test test-race test-upgrade test-machine test-interop test-interop-full test-faults
-.PHONY: bench bench-scheduler bench-mapreduce bench-node bench-state
+.PHONY: bench bench-trace bench-scheduler bench-mapreduce bench-node bench-state
 
 build:
 	go build -o bin/heddle ./cmd/heddle
@@ -68,6 +68,10 @@ MEASURE = go test -count=1 -timeout=3h -tags=bench -v -run='$(BENCH)'
 
 bench:
 	$(MEASURE) ./test/bench/race
+
+# make bench-trace TRACE=FILE
+bench-trace:
+	go test -count=1 -timeout=3h -run=Replay -v ./test/bench/scheduler -workload=$(abspath $(TRACE))
 
 bench-scheduler:
 	$(MEASURE) -bench=. ./test/bench/scheduler

@@ -24,7 +24,9 @@ type App struct {
 	// protected is set once another application has lost its AM, or a queue its guarantee,
 	// to this one. See protectedFrom.
 	protected bool
-	serial    int64
+	// lostTo is the application for which it last lost its AM in a deadlock.
+	lostTo *App
+	serial int64
 
 	spec       AppSpec
 	master     resource.Vector // the AM's size, rounded

@@ -227,6 +227,9 @@ func compareWorthKeeping(a, b *App) int {
 
 func (x *deadlocks) evict(a, gainer *App) {
 	a.running.evicted, x.acted = true, true
+	if a != gainer {
+		a.lostTo = gainer
+	}
 	x.decisions.Evicted = append(x.decisions.Evicted, Preemption{Victim: a.running, For: gainer, Cause: Deadlock})
 }
 

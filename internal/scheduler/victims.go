@@ -101,7 +101,12 @@ func (q *victimPicker) outweighs(borrower *share) bool {
 	return load <= 1+epsilon || load < borrower.projectedLoad() && q.leaf.entitled[resource.Memory] > borrower.entitled[resource.Memory]
 }
 
+// stays reports whether the ask's AM must leave room for an application. One that has lost a deadlock
+// must for all, until the winner has ended, or it could preempt its way into the same deadlock for ever.
 func (q *victimPicker) stays(a *App) bool {
+	if winner := q.ask.app.lostTo; winner != nil && !winner.removed {
+		return true
+	}
 	leaf := a.home.leaf()
 	return a.protectedFrom(q.leaf) || leaf.partition != q.leaf.partition || !leaf.queue.Preemptable || !q.mayTakeFrom(leaf)
 }

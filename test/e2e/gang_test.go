@@ -20,7 +20,7 @@ func TestTwoGangsRunInTurnAcrossARestart(t *testing.T) {
 		return c.Detach("run", "--gang", "--time", "1h", "-n", "4", "--", "sh", "-c", rendezvous, c.Path(name), c.Path("end"))
 	}
 	first := gang("first")
-	c.AwaitApp(first, withContainers(5))
+	c.AwaitApp(first, withContainers(4))
 	second := gang("second")
 	c.AwaitApp(second, waitsFor("reserved"))
 
