@@ -26,7 +26,7 @@ type logService struct {
 	logs   *logs.Store
 }
 
-func (s *logService) open(ctx context.Context) (err error) {
+func (s *logService) openLogStore(ctx context.Context) (err error) {
 	s.logs, err = logs.Open(ctx, logs.Config{
 		Location: s.opts.LogStore, StateDir: s.opts.DataDir, Size: s.opts.LogStoreSize,
 		Retention: s.opts.LogRetention, ReportRetention: time.Duration(s.opts.HistoryRetention),
@@ -35,12 +35,12 @@ func (s *logService) open(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *logService) maintain() {
+func (s *logService) maintainLogStore() {
 	s.background.Go(func() { s.logs.Maintain(s.ctx) })
 	s.every(time.Minute, s.saveReports)
 }
 
-func (s *logService) close() {
+func (s *logService) closeLogStore() {
 	if s.logs != nil {
 		s.saveReports()
 		s.logs.Close()

@@ -79,8 +79,8 @@ func mergeCommands(into, later *heddlev1.NodeCommand) {
 	proto.Merge(into, later)
 }
 
-// sign makes a container's token. It runs in the loop.
-func (s *nodeService) sign(claims *heddlev1.ContainerClaims) []byte {
+// signContainer makes a container's token. It runs in the loop.
+func (s *nodeService) signContainer(claims *heddlev1.ContainerClaims) []byte {
 	var signer *auth.ContainerSigner
 	if session := s.sessions[claims.NodeId]; session != nil {
 		signer = session.signer

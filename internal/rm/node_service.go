@@ -27,9 +27,9 @@ import (
 type nodeService struct {
 	*leadership
 	peers *peers
-	// logStore is where nodes put logs themselves, if they do.
-	logStore   string
-	joinSecret atomic.Pointer[string]
+	// nodeLogStore is where nodes put logs themselves, if they do.
+	nodeLogStore string
+	joinSecret   atomic.Pointer[string]
 	// Only events may touch sessions.
 	sessions map[string]*nodeSession
 }
@@ -164,7 +164,7 @@ func (s *nodeService) closeSession(session *nodeSession, silentFor time.Duration
 func (s *nodeService) welcome(session *nodeSession, heartbeat time.Duration) *heddlev1.Welcome {
 	welcome := &heddlev1.Welcome{
 		NodeKey: session.key, Epoch: int64(s.epoch), ClusterId: s.clusterID, HeartbeatMs: heartbeat.Milliseconds(),
-		RmAddresses: s.peers.Addresses(), LogStore: s.logStore,
+		RmAddresses: s.peers.Addresses(), LogStore: s.nodeLogStore,
 	}
 	if s.Hooks.Hadoop != nil {
 		welcome.HadoopConf = s.Hooks.Hadoop.NodeConf()

@@ -40,8 +40,8 @@ func (p *peers) PeerPorts() (addresses []string) {
 	return addresses
 }
 
-// follow keeps the list up to date, and calls changed when it is different.
-func (p *peers) follow(changed func()) {
+// followPeers keeps the list up to date, and calls changed when it is different.
+func (p *peers) followPeers(changed func()) {
 	if p.opts.Store.Kind() != "etcd" {
 		return
 	}

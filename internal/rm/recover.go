@@ -128,7 +128,7 @@ func (s *Server) recover(ctx context.Context) (*stored, error) {
 		return nil, err
 	}
 	s.loop.core, err = cluster.New(cluster.Config{
-		Settings: s.opts.Settings.Settings, Queues: queueConfig, Epoch: s.epoch, Start: s.startedAt, Sign: s.nodeService.sign,
+		Settings: s.opts.Settings.Settings, Queues: queueConfig, Epoch: s.epoch, Start: s.startedAt, Sign: s.signContainer,
 	})
 	if err != nil {
 		return nil, err

@@ -118,7 +118,7 @@ func Open(ctx context.Context, opts Options) (*Server, error) {
 	s.adminService = &adminService{leadership: l, nodes: s.nodeService}
 	s.tokenService = &tokenService{leadership: l, tokens: &s.access.tokens}
 	s.logService = &logService{leadership: l, access: s.access, nodes: s.nodeService}
-	err := s.logService.open(ctx)
+	err := s.openLogStore(ctx)
 	if err == nil {
 		err = s.begin(ctx)
 	}
@@ -130,7 +130,7 @@ func Open(ctx context.Context, opts Options) (*Server, error) {
 }
 
 func (s *Server) begin(ctx context.Context) error {
-	s.nodeService.logStore = s.logs.NodeLocation()
+	s.nodeLogStore = s.logs.NodeLocation()
 	st, err := s.recover(ctx)
 	if err != nil {
 		return err
@@ -152,8 +152,8 @@ func (s *Server) begin(ctx context.Context) error {
 	s.every(min(time.Hour, time.Duration(s.opts.HistoryRetention)/10), func() {
 		s.loop.post(func() { s.loop.core.ForgetEndedBefore(time.UnixMilli(past.CutoffMs())) })
 	})
-	s.logService.maintain()
-	s.peers.follow(s.nodeService.reconnectAll)
+	s.maintainLogStore()
+	s.followPeers(s.reconnectAll)
 	return nil
 }
 
@@ -174,7 +174,7 @@ func (s *Server) Close() {
 		_ = s.model.Close(ctx) // Otherwise their nodes report them again.
 		s.background.Wait()
 	}
-	s.logService.close()
+	s.closeLogStore()
 }
 
 // Authority returns the cluster's certificate authority.

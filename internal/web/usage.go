@@ -51,18 +51,21 @@ func (s *Server) usagePage(r *http.Request) (page, error) {
 	granted.figure, used.figure = memoryTotal, memoryUsed
 	view.Memory = past.chart("Memory", formatMiB, granted, used)
 	granted.figure, used.figure = vcoresTotal, vcoresUsed
-	view.VCores = past.chart("VCores", formatCores, granted, used)
+	view.VCores = past.chart("VCores", func(n int64) string { return formatCores(n * 1000 / vcoreParts) }, granted, used)
 	// A report may read the whole history, so the page does not fetch itself again.
 	return page{Template: "usage", Title: "Usage", Section: "usage", Still: true, Data: view}, nil
 }
 
-// plotOfUsage has what was granted in place of the totals, and counts thousandths of vcores.
+// vcoreParts divides a vcore for the chart, whose axis ends at a round number in binary.
+const vcoreParts = 1024
+
+// plotOfUsage has what was granted in place of the totals.
 func plotOfUsage(report *heddlev1.UsageReport) plot {
 	p := plot{span: time.Duration(report.UntilAtMs-report.SinceAtMs) * time.Millisecond}
 	up := func(n float64) int64 { return int64(math.Ceil(n)) }
 	for _, step := range report.Steps {
 		p.samples = append(p.samples, sample{time.UnixMilli(step.AtMs), [figures]int64{
-			memoryTotal: up(step.MemoryMib), memoryUsed: up(step.UsedMemoryMib), vcoresTotal: up(1000 * step.Vcores), vcoresUsed: up(1000 * step.UsedCores),
+			memoryTotal: up(step.MemoryMib), memoryUsed: up(step.UsedMemoryMib), vcoresTotal: up(vcoreParts * step.Vcores), vcoresUsed: up(vcoreParts * step.UsedCores),
 		}})
 	}
 	p.samples = append(p.samples, sample{time.UnixMilli(report.UntilAtMs), p.samples[len(p.samples)-1].values})
