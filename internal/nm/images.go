@@ -146,7 +146,7 @@ func (l *launcher) wrap(t *task, in *imageLaunch, command container.Spec, logDir
 		return command, err
 	}
 	// Nothing of the user's reaches what runs as root.
-	command.Path, command.Argv, command.Env, command.Dir, command.Account = argv[0], argv, []string{}, "/", account.Self()
+	command.Path, command.Argv, command.Env, command.Dir, command.Account = argv[0], argv, image.RunEnv, "/", account.Self()
 	return command, nil
 }
 

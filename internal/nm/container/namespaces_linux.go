@@ -16,7 +16,7 @@ type Namespaces struct{ mounts, ipc *os.File }
 // NewNamespaces shows shmDir as /dev/shm, among the host's other mounts. It needs root.
 // The IPC objects are those of sibling, if that is a container that runs.
 func NewNamespaces(shmDir string, sibling Handle) (n *Namespaces, err error) {
-	onThrowawayThread(func() {
+	OnThrowawayThread(func() {
 		if err = os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNS|unix.CLONE_NEWIPC)); err != nil {
 			return
 		}
@@ -38,8 +38,8 @@ func NewNamespaces(shmDir string, sibling Handle) (n *Namespaces, err error) {
 	return n, nil
 }
 
-// onThrowawayThread runs work on a thread that ends with it. The first thread cannot end, and is never used.
-func onThrowawayThread(work func()) {
+// OnThrowawayThread runs work on a thread that ends with it. The first thread cannot end, and is never used.
+func OnThrowawayThread(work func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -48,7 +48,7 @@ func onThrowawayThread(work func()) {
 			return
 		}
 		defer runtime.UnlockOSThread()
-		onThrowawayThread(work)
+		OnThrowawayThread(work)
 	}()
 	<-done
 }

@@ -23,6 +23,9 @@ const (
 	InitCommand = "image-init"
 )
 
+// RunEnv is the whole environment of Run and of runc, which have no use for a thread on every core.
+var RunEnv = []string{"GOMAXPROCS=1"}
+
 // A bundle's parts, beside runc's config.json.
 const (
 	planFile = "plan.json"

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"heddle/internal/nm/container"
 	"heddle/internal/nm/dirs"
 )
 
@@ -33,30 +34,20 @@ func enterBundle(bundle string) error {
 }
 
 // probe mounts an empty image.
-func probe(bundle string) error {
+func probe(bundle string) (err error) {
 	defer os.RemoveAll(bundle)
 	if err := errors.Join(os.RemoveAll(bundle), makeBundle(bundle), dirs.Make(filepath.Join(bundle, stateDir), 0o700)); err != nil {
 		return err
 	}
-	result := make(chan error)
-	go func() { // Its thread ends with it.
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
-			// The main thread never ends, and /proc/self is its view.
-			defer runtime.UnlockOSThread()
-			result <- probe(bundle)
-			return
-		}
-		err := enterBundle(bundle)
-		if err == nil {
+	container.OnThrowawayThread(func() {
+		if err = enterBundle(bundle); err == nil {
 			err = mountLayers([]string{stateDir})
 		}
 		if err == nil {
 			err = unix.Unmount(rootDir, unix.MNT_DETACH)
 		}
-		result <- err
-	}()
-	return <-result
+	})
+	return err
 }
 
 // assemble makes the container's root file system.

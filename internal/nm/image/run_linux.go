@@ -44,7 +44,7 @@ func start(bundle string) (pid int, err error) {
 		return 0, err
 	}
 	runc := exec.Command(p.Runc, "--root", stateDir, "--rootless=true", "run", "--detach", "--no-new-keyring", "--pid-file", pidFile, runcName)
-	runc.Stdout, runc.Stderr, runc.Env = os.Stdout, os.Stderr, []string{}
+	runc.Stdout, runc.Stderr, runc.Env = os.Stdout, os.Stderr, RunEnv
 	if err := runc.Run(); err != nil {
 		return 0, fmt.Errorf("runc: %w", err)
 	}

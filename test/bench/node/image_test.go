@@ -4,12 +4,14 @@ package node
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"heddle/api/heddlev1"
 	"heddle/test/testimage"
 )
 
@@ -30,7 +32,22 @@ func TestImageStart(t *testing.T) {
 	}
 	slices.Sort(plain)
 	slices.Sort(inImage)
+	t.Logf("fastest: %s plain, %s in the image", plain[0], inImage[0])
 	t.Logf("median: %s plain, %s in the image, %s more", plain[rounds/2], inImage[rounds/2], inImage[rounds/2]-plain[rounds/2])
+
+	// On a busy machine, this says more than the times do.
+	cpu := func(flags ...string) (used []int64) {
+		app := c.Detach("run", slices.Concat(flags, []string{"-n", "9", "--vcores", strconv.Itoa(slots), "--", "/bin/true"})...)
+		c.AwaitApp(app, (*heddlev1.App).Ended)
+		for _, container := range c.Containers(app) {
+			if container.Size.Vcores == slots {
+				used = append(used, container.Usage.GetCpuMs())
+			}
+		}
+		slices.Sort(used)
+		return used
+	}
+	t.Logf("milliseconds of CPU for each container: %v plain, %v in the image", cpu(), cpu("--image", ref))
 
 	charged := func(flags ...string) string {
 		const own = `cd ${HEDDLE_CGROUPS%%:*}; grep -E '^(rss|anon) ' memory.stat`
