@@ -51,12 +51,19 @@ func (f *imageFlag) prepare(ctx context.Context, c *client.Client) (image *heddl
 	return image, nil
 }
 
-// namesFile goes by spelling alone, so that no name changes its meaning with the
-// current directory, and a mistyped file is never looked for in a registry.
+// namesFile also goes by spelling, so that a mistyped file is not looked for in a registry.
 func namesFile(reference string) bool {
+	if info, err := os.Stat(reference); err == nil && info.Mode().IsRegular() || isLayout(reference) {
+		return true
+	}
 	endsIn := func(suffix string) bool { return strings.HasSuffix(strings.ToLower(reference), suffix) }
 	return strings.ContainsAny(reference[:1], "./") || strings.Contains(reference, "://") ||
 		slices.ContainsFunc([]string{"/", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"}, endsIn)
+}
+
+func isLayout(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "index.json"))
+	return err == nil
 }
 
 // resolveImage fixes a reference's digest, and adds the user's login.
@@ -82,9 +89,6 @@ func resolveImage(ctx context.Context, reference string) (*heddlev1.Image, error
 		// It may be on the cluster's network alone. The nodes then agree on a digest.
 		return image, ctx.Err()
 	case err != nil:
-		if _, absent := os.Stat(reference); absent == nil {
-			err = fmt.Errorf("%w; for the file of that name, write ./%s", err, reference)
-		}
 		return nil, err
 	case ref.Digest() == "":
 		image.Reference += "@" + digest
@@ -97,7 +101,7 @@ func shipImage(ctx context.Context, c *client.Client, path string) (*heddlev1.Sh
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		return c.Ship(ctx, path)
 	}
-	if _, err := os.Stat(filepath.Join(path, "index.json")); err != nil {
+	if !isLayout(path) {
 		return nil, errors.New("the directory has no index.json, so it is not an OCI layout")
 	}
 	packed, err := os.CreateTemp("", "heddle-image")

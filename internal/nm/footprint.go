@@ -7,6 +7,7 @@ import (
 	"heddle/internal/ids"
 	"heddle/internal/nm/container"
 	"heddle/internal/nm/dirs"
+	"heddle/internal/nm/image"
 )
 
 // footprint is what an application takes of some disks.
@@ -42,9 +43,7 @@ type subject struct {
 
 // survey measures each application on the disks of some directories. One that runs nothing counts too, so that no other takes its blame.
 func (s *surveyor) survey(places ...string) map[*app]*footprint {
-	among := func(dir string) bool {
-		return slices.ContainsFunc(places, func(place string) bool { return dirs.SameDisk(place, dir) })
-	}
+	among := func(dir string) bool { return onAny(places, dir) }
 	roots := slices.DeleteFunc(s.disks.roots(), func(root string) bool { return !among(root) })
 	prints, subjects := s.begin()
 	for p, f := range prints {
@@ -76,6 +75,10 @@ func (s *surveyor) survey(places ...string) map[*app]*footprint {
 	return prints
 }
 
+func onAny(places []string, dir string) bool {
+	return slices.ContainsFunc(places, func(place string) bool { return dirs.SameDisk(place, dir) })
+}
+
 func (s *surveyor) begin() (prints map[*app]*footprint, subjects []subject) {
 	prints = map[*app]*footprint{}
 	s.roster.inspect(func(apps map[ids.App]*app, running map[ids.Container]*task) {
@@ -99,6 +102,11 @@ func addUnnamed(prints map[*app]*footprint, subjects []subject, places []string)
 	}
 	for i, pids := range container.Members(processes) {
 		own := prints[subjects[i].app].tasks
-		own[subjects[i].task] = own[subjects[i].task].Plus(dirs.Unnamed(pids, places...))
+		disks := places
+		// An image's files seem to be on a disk of their own.
+		if root := image.RootOf(bundleOf(subjects[i].dir)); root != "" && onAny(places, subjects[i].dir) {
+			disks = append(slices.Clone(places), root)
+		}
+		own[subjects[i].task] = own[subjects[i].task].Plus(dirs.Unnamed(pids, disks...))
 	}
 }

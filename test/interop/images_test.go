@@ -159,6 +159,17 @@ func TestImagesSeeOnlyTheMountsAndDevicesThatTheyAreGiven(t *testing.T) {
 	require.Contains(t, c.Fails(append(stream, "other/out")...), "write "+other+"/out: add it")
 }
 
+func TestWhatAnImageWritesCountsAsScratch(t *testing.T) {
+	c := startImageCluster(t, "")
+	c.AddNode(asNobody + "max_scratch_size: 8m")
+	for _, job := range []*testcluster.Process{
+		c.Begin("run", "--image", c.ref, "--", "sh", "-c", "head -c 20M /dev/zero > /tmp/x; sleep 1000"),
+		c.Begin("run", "--image", c.ref, "--", "sh", "-c", "exec 3> /tmp/x; rm /tmp/x; head -c 20M /dev/zero >&3; sleep 1000"),
+	} {
+		endsWith(t, 137, "max_scratch_size", job.Wait())
+	}
+}
+
 func TestImagesComeFromFiles(t *testing.T) {
 	c := startImageCluster(t, "")
 	c.AddNode(asNobody + "cache_size: 0")

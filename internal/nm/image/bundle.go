@@ -131,6 +131,15 @@ func (r *Runtime) Prepare(bundle string, c Container) (argv []string, err error)
 	return []string{r.heddle, RunCommand, bundle}, err
 }
 
+// RootOf returns where the host sees the files of a bundle's container, or "" if none has started.
+func RootOf(bundle string) string {
+	pid, err := os.ReadFile(filepath.Join(bundle, pidFile))
+	if err != nil {
+		return ""
+	}
+	return "/proc/" + string(pid) + "/root"
+}
+
 // makeBundle gives the upper layer the directories that root writes to, so that no link of an image's stands there.
 func makeBundle(bundle string) error {
 	errs := []error{os.Mkdir(bundle, 0o700)}

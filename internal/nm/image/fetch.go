@@ -29,6 +29,8 @@ import (
 )
 
 const (
+	// formatVersion is part of each key in the cache, so entries of another version are never read.
+	formatVersion = 1
 	// maxLayers keeps overlayfs's options within a page. Docker's limit is 127.
 	maxLayers        = 200
 	maxDocumentBytes = 4 << 20 // a manifest, an index or a configuration
@@ -131,7 +133,7 @@ func (f *fetch) image(ctx context.Context, pins Pins) (*Image, []string, error) 
 }
 
 func (f *fetch) description(ctx context.Context, digest string) (described *description, entry string, err error) {
-	key := fmt.Sprintf("image %q %q %s", f.owner.User, f.from.origin(), digest)
+	key := fmt.Sprintf("image %d %q %q %s", formatVersion, f.owner.User, f.from.origin(), digest)
 	held, err := f.cache.Hold(ctx, key, nil, func(ctx context.Context, path string) error {
 		described, err := f.from.describe(ctx, digest)
 		if err != nil {
@@ -157,7 +159,7 @@ func (f *fetch) layer(ctx context.Context, l layer, unpacker localize.Layers) (h
 	}
 	err = retry.Policy{First: 200 * time.Millisecond, Max: time.Second}.Do(ctx, brokeOff, func() (err error) {
 		tries++
-		key := fmt.Sprintf("layer %q %s", f.from.origin(), l.Digest)
+		key := fmt.Sprintf("layer %d %q %s", formatVersion, f.from.origin(), l.Digest)
 		held, err = f.cache.Hold(ctx, key, f.owner.Uses, func(ctx context.Context, dir string) error { return f.unpack(ctx, l, unpacker, dir) })
 		return err
 	})

@@ -54,7 +54,7 @@ func (s *fileSource) within(ctx context.Context, work func(files fs.FS) error) e
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(s.fetching, func() { s.cache.Release(held.Name) })
+	defer func() { context.AfterFunc(s.fetching, func() { s.cache.Release(held.Name) }) }()
 	// The tar's links may point anywhere, and a Root follows none that leads out.
 	root, err := os.OpenRoot(held.Path)
 	if err != nil {

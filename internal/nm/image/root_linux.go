@@ -97,8 +97,8 @@ func mountLayers(layers []string) error {
 		defer unix.Close(fd)
 		names[i] = fdPath(fd)
 	}
-	// Without volatile, the end of each container would sync the whole disk.
-	options := "volatile,index=off,upperdir=" + upperDir + ",workdir=" + workDir + ",lowerdir=" + strings.Join(names, ":")
+	// Without volatile, the end of each container would sync the whole disk. With xino, all files have one device number.
+	options := "volatile,index=off,xino=auto,upperdir=" + upperDir + ",workdir=" + workDir + ",lowerdir=" + strings.Join(names, ":")
 	if err := unix.Mount("overlay", rootDir, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
 		return fmt.Errorf("mount the layers: %w", err)
 	}
