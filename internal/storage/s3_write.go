@@ -8,6 +8,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"time"
 
@@ -42,6 +43,24 @@ func (s *s3) Create(ctx context.Context, path string) (Writer, error) {
 	return &s3Writer{ctx: ctx, s3: s, path: path, uploadID: id}, nil
 }
 
+// put stores a small file in one request. An upload whose start lost its answer would be left behind, unknown to anyone.
+func (s *s3) put(ctx context.Context, path string, r io.Reader) error {
+	data, err := io.ReadAll(r)
+	if err != nil {
+		return err
+	}
+	return s.call(ctx, "write", path, func(core *minio.Core) error {
+		options := minio.PutObjectOptions{DisableContentSha256: true}
+		_, err := core.PutObject(ctx, s.bucket, keyOf(path), bytes.NewReader(data), int64(len(data)), checksum(data), "", options)
+		return err
+	})
+}
+
+func checksum(data []byte) string {
+	sum := md5.Sum(data)
+	return base64.StdEncoding.EncodeToString(sum[:])
+}
+
 func (w *s3Writer) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
 		n := min(len(p)-written, partBytes(w.parts)-len(w.filling))
@@ -61,8 +80,7 @@ func (w *s3Writer) sendPart() error {
 	data, number := w.filling, w.parts
 	w.filling, w.spare, w.size = w.spare[:0], data, w.size+int64(len(data))
 	w.sending.Go(func() error {
-		sum := md5.Sum(data)
-		options := minio.PutObjectPartOptions{Md5Base64: base64.StdEncoding.EncodeToString(sum[:]), DisableContentSha256: true}
+		options := minio.PutObjectPartOptions{Md5Base64: checksum(data), DisableContentSha256: true}
 		return w.s3.call(w.ctx, "write", w.path, func(core *minio.Core) error {
 			_, err := core.PutObjectPart(w.ctx, w.s3.bucket, keyOf(w.path), w.uploadID, number, bytes.NewReader(data), int64(len(data)), options)
 			return err

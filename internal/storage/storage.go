@@ -137,6 +137,11 @@ type Staged struct {
 
 // WriteFile stores all of r at path, durably. On failure nothing appears there.
 func WriteFile(ctx context.Context, fs FS, path string, r io.Reader) error {
+	if bucket, ok := fs.(*s3); ok {
+		if small, ok := r.(interface{ Len() int }); ok && small.Len() < partBytes(0) {
+			return bucket.put(ctx, path, r)
+		}
+	}
 	return WriteWith(ctx, fs, path, func(w io.Writer) error {
 		_, err := io.Copy(w, r)
 		return err
