@@ -42,8 +42,8 @@ func localPeer(conn net.Conn) (uid int, known bool) {
 		return 0, false
 	}
 	// A host may lack either table.
-	v4, _ := proc.NetTCP()
-	v6, _ := proc.NetTCP6()
+	v4, _ := proc.NetTCP()  //nolint:staticcheck // Netlink is quicker, but this call is rare.
+	v6, _ := proc.NetTCP6() //nolint:staticcheck // As above.
 	for _, socket := range slices.Concat(v4, v6) {
 		// One that its process has closed has no inode, and is shown as root's.
 		if socket.Inode != 0 && socket.LocalAddr.Equal(far.IP) && int(socket.LocalPort) == far.Port &&

@@ -35,7 +35,7 @@ func (d *distribution) tezSite() map[string]string {
 		"tez.ignore.lib.uris": "true", "tez.cluster.additional.classpath.prefix": d.lib + "/*", "tez.staging-dir": d.Mkdir("staging"),
 		"tez.am.resource.memory.mb": "1024", "tez.task.resource.memory.mb": "600", "tez.runtime.io.sort.mb": "16",
 		// Tez's defaults name another garbage collector than the tests' own.
-		"tez.am.launch.cmd-opts": quickJVM, "tez.task.launch.cmd-opts": quickJVM,
+		"tez.am.launch.cmd-opts": javaOpens(), "tez.task.launch.cmd-opts": quickJVM,
 		// Every partition then comes through the shuffle service, also from a task's own node.
 		"tez.runtime.optimize.local.fetch": "false", "tez.runtime.transfer.data-via-events.enabled": "false",
 	}
@@ -80,8 +80,8 @@ func (d *distribution) writeSales() (totals []string) {
 	return totals
 }
 
-// hiveOpens lets Hive into the parts of Java 17 that it uses, as its own scripts do.
-func hiveOpens() string {
+// javaOpens lets Tez and Hive into the parts of Java 17 that they use.
+func javaOpens() string {
 	var options []string
 	for _, name := range []string{"io", "lang", "lang.reflect", "net", "nio", "time", "util", "util.concurrent", "util.concurrent.atomic", "util.regex"} {
 		options = append(options, "--add-opens=java.base/java."+name+"=ALL-UNNAMED")
@@ -96,10 +96,8 @@ func TestHadoopHiveJoinsOnTez(t *testing.T) {
 		"org.datanucleus:datanucleus-rdbms:6.0.10", "org.datanucleus:javax.jdo:3.2.1", "com.zaxxer:HikariCP:4.0.3", "org.apache.hadoop:hadoop-hdfs:3.4.1")
 	withJars(t, tezJars(t), testcluster.Options{}, func(d *distribution) {
 		classPath := d.lib + "/*:" + d.Expose("hive", hive+"/*.jar")
-		tez := d.tezSite()
-		tez["tez.am.launch.cmd-opts"] = hiveOpens()
-		d.configure(map[string]map[string]string{"tez-site.xml": tez, "hive-site.xml": {
-			"hive.tez.java.opts":    "-Xmx500m " + hiveOpens(),
+		d.configure(map[string]map[string]string{"tez-site.xml": d.tezSite(), "hive-site.xml": {
+			"hive.tez.java.opts":    "-Xmx500m " + javaOpens(),
 			"hive.execution.engine": "tez", "hive.tez.container.size": "700", "hive.auto.convert.join": "false",
 			"hive.metastore.warehouse.dir": d.Mkdir("warehouse"), "hive.exec.scratchdir": d.Path("scratch"), "hive.user.install.directory": d.Mkdir("user"),
 			"hive.metastore.schema.verification": "false", "datanucleus.schema.autoCreateAll": "true",
@@ -108,7 +106,7 @@ func TestHadoopHiveJoinsOnTez(t *testing.T) {
 		totals := d.writeSales()
 		table := "CREATE EXTERNAL TABLE %s (%s) ROW FORMAT DELIMITED FIELDS TERMINATED BY ',' LOCATION '%s'"
 		jar := d.compile("HiveQueries", classPath+"/*")
-		d.Env = append(d.Env, "JDK_JAVA_OPTIONS="+hiveOpens())
+		d.Env = append(d.Env, "JDK_JAVA_OPTIONS="+javaOpens())
 		result := d.succeeds(d.java(jar+":"+classPath, "-Djava.io.tmpdir="+d.Dir, "HiveQueries",
 			fmt.Sprintf(table, "shops", "id INT, city STRING", d.Path("shops")), fmt.Sprintf(table, "sales", "shop INT, amount INT", d.Path("sales")),
 			"SELECT city, count(*), sum(amount) FROM sales JOIN shops ON shop = id GROUP BY city ORDER BY city"))
