@@ -72,6 +72,14 @@ func (s *Server) serveArchive(w http.ResponseWriter, r *http.Request) error {
 	return status.Errorf(codes.InvalidArgument, "Heddle does not support %.40s on its logs", op)
 }
 
+// describeFileSystem answers both of the questions that Hadoop asks before it opens a file. It tells nothing about the cluster.
+func describeFileSystem(w http.ResponseWriter, _ *http.Request) error {
+	return writeJSON(w, http.StatusOK, map[string]any{"Path": rootDir, "FsServerDefaults": map[string]any{
+		"blockSize": 128 << 20, "bytesPerChecksum": 512, "writePacketSize": 64 << 10, "replication": 1, "fileBufferSize": 64 << 10,
+		"encryptDataTransfer": false, "trashInterval": 0, "checksumType": 0,
+	}})
+}
+
 // fileStatus describes a file, or a directory if file is nil.
 func fileStatus(name string, file *tfile, owner string) map[string]any {
 	entry := map[string]any{

@@ -72,6 +72,7 @@ func (s *Server) Route(handle func(pattern string, handler http.Handler)) {
 	handle("GET "+container, answer(s.listLive))
 	handle("GET "+container+"/{file...}", answer(s.sendLive))
 	handle("GET /webhdfs/v1"+rootDir+"/{path...}", answer(s.serveArchive))
+	handle("GET /webhdfs/v1/{$}", answer(describeFileSystem))
 }
 
 func writeJSON(w http.ResponseWriter, code int, value any) error {
