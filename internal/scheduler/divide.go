@@ -108,7 +108,8 @@ func (p *partition) absolute(whole fractions, amount queues.Amount) (part fracti
 		}
 	}
 	for i := range given {
-		if part[i] = float64(given[i]); given[i] < 0 {
+		part[i] = float64(given[i])
+		if given[i] < 0 {
 			part[i] = whole[i] * proportion
 		}
 	}

@@ -180,9 +180,9 @@ func (c *core) userView(q *queue, name string, u *usage) *heddlev1.QueueUser {
 	}
 	var limit resource.Vector
 	for _, h := range q.shares {
-		if member := h.users[name]; member != nil {
-			limit = limit.Add(member.limit())
-			view.Asking = view.Asking || member.asking > 0
+		if inShare := h.users[name]; inShare != nil {
+			limit = limit.Add(inShare.limit())
+			view.Asking = view.Asking || inShare.asking > 0
 		}
 	}
 	view.Limit = c.catalog.Proto(limit)

@@ -180,7 +180,8 @@ func (s *Scenario) checkJobs() error {
 		if err != nil {
 			return fmt.Errorf("job %s: %w", j.Name, err)
 		}
-		if jobs, tasks = jobs+orOne(j.Copies), tasks+orOne(j.Copies)*each; jobs > maxJobs || tasks > maxTasks {
+		jobs, tasks = jobs+orOne(j.Copies), tasks+orOne(j.Copies)*each
+		if jobs > maxJobs || tasks > maxTasks {
 			return fmt.Errorf("a simulation has at most %d applications and %d tasks", maxJobs, maxTasks)
 		}
 	}
