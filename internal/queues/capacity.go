@@ -124,10 +124,11 @@ func (f *Fraction) UnmarshalText(text []byte) error {
 // divide it as they divide the unlabelled nodes.
 func (c *Config) ChildShares(q *Queue, label string) []Share {
 	shares := make([]Share, len(q.Children))
-	explicit := c.Hadoop
+	explicit, sums := c.Hadoop, map[Mode]float64{}
 	for _, child := range q.Children {
 		_, set := child.LabelShares[label]
 		explicit = explicit || set
+		sums[child.Share.Capacity.Mode] += child.Share.Capacity.Value
 	}
 	for i, child := range q.Children {
 		share, set := child.LabelShares[label]
@@ -137,7 +138,12 @@ func (c *Config) ChildShares(q *Queue, label string) []Share {
 		case !child.MayUse(label):
 			share = Share{Percent(0), Percent(100)}
 		case !explicit:
-			share = Share{Capacity{Mode: Weight, Value: child.Share.Capacity.Value + float64(child.Share.Capacity.Amount[Memory])}, child.Share.Maximum}
+			own := child.Share.Capacity
+			weight := own.Value + float64(own.Amount[Memory])
+			if own.Mode == Weight && weight > 0 && sums[Percentage] > 0 {
+				weight *= max(100-sums[Percentage], 0) / sums[Weight] // weights share what percentages leave
+			}
+			share = Share{Capacity{Mode: Weight, Value: weight}, child.Share.Maximum}
 		case !set:
 			share = Share{Percent(0), Percent(100)}
 		}

@@ -119,6 +119,9 @@ func (a *App) protectedFrom(leaf *share) bool {
 	return a.protected && leaf.entitled[resource.Memory] <= a.queue.shares[leaf.partition.id].entitled[resource.Memory]
 }
 
+// hasLost reports whether it has lost a deadlock to an application that has not yet ended.
+func (a *App) hasLost() bool { return a.lostTo != nil && !a.lostTo.removed }
+
 // hasTasks reports whether it holds any container but its AM's.
 func (a *App) hasTasks() bool { return len(a.allocations) > toInt(a.running != nil) }
 

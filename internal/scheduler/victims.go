@@ -104,11 +104,14 @@ func (q *victimPicker) outweighs(borrower *share) bool {
 // stays reports whether the ask's AM must leave room for an application. One that has lost a deadlock
 // must for all, until the winner has ended, or it could preempt its way into the same deadlock for ever.
 func (q *victimPicker) stays(a *App) bool {
-	if winner := q.ask.app.lostTo; winner != nil && !winner.removed {
-		return true
-	}
 	leaf := a.home.leaf()
-	return a.protectedFrom(q.leaf) || leaf.partition != q.leaf.partition || !leaf.queue.Preemptable || !q.mayTakeFrom(leaf)
+	return q.ask.app.hasLost() || a.protectedFrom(q.leaf) || leaf.partition != q.leaf.partition || !leaf.queue.Preemptable || !q.mayTakeFrom(leaf)
+}
+
+// overrides reports whether the ask's AM may start in the way of a drain: one for a borrower, or for a smaller guarantee.
+func (q *victimPicker) overrides(d *drain) bool {
+	smaller := d.ask.demand.leaf().entitled[resource.Memory] < q.leaf.entitled[resource.Memory]
+	return smaller && !q.ask.app.hasLost() || !q.stays(d.ask.app)
 }
 
 // fillUp picks a node for as many more containers as need no further victim.
@@ -212,7 +215,7 @@ func (q *victimPicker) accepts(n *Node) bool {
 	case k.key.master:
 		_, broken := q.rules.brokenOn(n)
 		drain := &q.leaf.partition.gate.drain
-		return k.allowed(n) && !broken && (!drain.excludes(k, n) || !q.stays(drain.ask.app))
+		return k.allowed(n) && !broken && (!drain.excludes(k, n) || q.overrides(drain))
 	}
 	return k.accepts(n)
 }
