@@ -20,6 +20,7 @@ type partition struct {
 	resized   bool      // total has changed since the shares were worked out
 	resizedAt instant
 	changed   bool // an ask may have become servable
+	searched  int  // starved queues that unfinished searches have covered since the last change
 	limited   int  // containers that have a time limit
 	// awaitingNodes are the gangs that only other nodes or limits could help.
 	awaitingNodes askSet

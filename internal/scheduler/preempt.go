@@ -53,6 +53,7 @@ func (v *victim) spare() {
 
 // watch arranges a search for victims, now that something has changed.
 func (x *preemptor) watch(p *partition) {
+	p.searched = 0
 	x.searchBy(p, x.clock.add(x.cfg.Preemption.Interval))
 }
 

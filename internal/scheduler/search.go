@@ -38,7 +38,10 @@ func (x *preemptor) search(p *partition) {
 	for i := range starved {
 		if s.fruitless > nodesPerSearch {
 			x.rounds += i
-			x.watch(p)
+			p.searched += i
+			if p.searched < len(starved) {
+				x.searchBy(p, x.clock.add(x.cfg.Preemption.Interval))
+			}
 			break
 		}
 		s.relieve(starved[(i+x.rounds)%len(starved)])
