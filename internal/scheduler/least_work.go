@@ -134,7 +134,7 @@ func (leastWork) followsUse() bool { return true }
 
 func (leastWork) rank(d *demand) rank {
 	d.setWorkLeft(d.partition.weigh(&d.pending) * max(d.expectedTaskSeconds(), 0.001))
-	if d.work.overdue && d.partition.weigh(&d.allocated) < d.leaf().divisible()/2 {
+	if d.work.overdue && d.partition.weigh(&d.allocated) < d.user.fairShare()/2 {
 		return rank{-int64(d.app.priority), overdueClass, d.app.serial}
 	}
 	return rank{-int64(d.app.priority), ordinaryClass + step(d.work.left), d.app.serial}
