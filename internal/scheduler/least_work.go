@@ -9,7 +9,7 @@ import (
 
 // leastWork serves higher priorities first, then the application with the least work left.
 //
-// Two rules bound that. An application that has waited too long is overdue, and goes first until it has a
+// Two rules bound that. An application that has waited too long is overdue, and goes first until it has half a
 // fair share. And beyond a fair share, a user is judged by all of their work, however it is split into jobs.
 type leastWork struct{}
 
@@ -29,6 +29,9 @@ const (
 	recentHalfLife = time.Hour
 	// recentWeight is how much they count. A stream of jobs then gains about a tenth of the work that it displaces.
 	recentWeight = 10
+
+	// A job that is less than one part in smallPart of its user's work, and one of few, is judged by itself.
+	fewJobs, smallPart = 4, 20
 )
 
 // work is what is known of a demand's work. Amounts are in MiB, as partition.weigh gives them, times seconds.
@@ -148,6 +151,7 @@ func (leastWork) standing(d *demand) rank {
 	case r[1] == overdueClass && p.clock.since(d.work.waitingSince) >= longestPatience:
 	case d.work.gang: // it cannot make do with a part of what it asks for, so what its user holds is left out
 		r[1] = ordinaryClass + step(u.workLeft)
+	case len(u.all) <= fewJobs && d.work.left*smallPart < u.workLeft: // a quick job beside a large one is no split
 	case held-p.weigh(&d.allocated) >= fairShare:
 		r[1] = splitClass + step(held/u.weight)
 	default:
