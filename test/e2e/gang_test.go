@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
@@ -28,6 +29,7 @@ func TestTwoGangsRunInTurnAcrossARestart(t *testing.T) {
 	app := c.AwaitApp(second, func(app *heddlev1.App) bool { return waitsFor("reserved")(app) && app.Waits[0].ExpectedStartAtMs > 0 })
 	require.EqualValues(t, 1, app.ContainersRunning, "only its AM")
 	require.Regexp(t, `(?s)a gang of 4 containers.*Place in line: 1; expected to start at`, c.OK("app", "why", second))
+	require.Regexp(t, `Place in line:</b> 1. Expected to start <time.*from now`, webVisitor{t, c, http.DefaultClient}.read("/apps/"+second))
 
 	gate{c, "end"}.open()
 	c.OK("app", "wait", first)
