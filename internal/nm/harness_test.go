@@ -272,7 +272,11 @@ func runNode(t testing.TB, rm *scriptedRM, config Config, services ...Service) *
 		cancel()
 		return <-n.result
 	}
-	t.Cleanup(func() { require.NoError(t, n.halt()) })
+	t.Cleanup(func() {
+		require.NoError(t, n.halt())
+		crashes, _ := os.ReadFile(filepath.Join(n.state.keepers(), "errors.log"))
+		require.Empty(t, string(crashes), "a keeper crashed, or has a data race")
+	})
 	conn, err := wire.Dial([]string{agent.info.Id}, auth.ClientTLS(rm.authority.Fingerprint(), auth.Node(agent.info.Id), nil))
 	require.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
