@@ -10,7 +10,9 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -18,6 +20,13 @@ import (
 	"heddle/test/testcluster"
 	"heddle/test/toolcache"
 )
+
+// letDiskSettle keeps the files that one round deleted from slowing the next, whoever runs it:
+// ext4 without a journal searches past freed inodes until they are written and five seconds old.
+func letDiskSettle() {
+	syscall.Sync()
+	time.Sleep(7 * time.Second)
+}
 
 // TestHyperQueue runs as many tasks at once on both, and both keep each task's stdout and stderr.
 func TestHyperQueue(t *testing.T) {
@@ -45,6 +54,7 @@ func TestHyperQueue(t *testing.T) {
 				testcluster.Await(t, "the logs to be stored", func() bool {
 					return !slices.ContainsFunc(c.Apps(), func(app *heddlev1.App) bool { return !app.LogState.Final() })
 				})
+				letDiskSettle()
 			}
 		}
 	})
