@@ -9,6 +9,13 @@ groups:
           summary: No ResourceManager is ready, so nothing is accepted or scheduled.
           action: Ask each one's /readyz for the reason. Running containers carry on meanwhile.
 
+      - alert: HeddleLedgersDisagree
+        expr: heddle_ledger_problems > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The ResourceManager's accounts of what runs where do not add up, which is a bug.
+          action: Keep its log for a report, and restart it. It rebuilds its accounts from the nodes, and containers carry on.
+
       - alert: HeddleDaemonDown
         expr: up{job=~"heddle-(rm|nm)"} == 0
         for: 5m

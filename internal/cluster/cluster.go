@@ -87,6 +87,7 @@ type Cluster struct {
 	figureRows int
 
 	pending pending
+	round   auditRound
 }
 
 // New returns an empty cluster.

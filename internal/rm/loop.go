@@ -46,6 +46,8 @@ type loop struct {
 	core  *cluster.Cluster
 	batch batch
 	acts  []cluster.Act
+	// atRest runs once, when the batch has been scheduled and the core's invariants hold.
+	atRest func()
 	// figuresNow sends the figures with this batch, whatever is left of figuresBudget.
 	figuresNow    bool
 	figuresBudget *rate.Limiter
@@ -121,6 +123,10 @@ func (l *loop) decide() {
 			(<-l.inbox)()
 		}
 		deadline := l.flush(start)
+		if l.atRest != nil {
+			l.atRest()
+			l.atRest = nil
+		}
 		l.metrics.scheduling.Observe(time.Since(start).Seconds())
 		l.handOver()
 		if !deadline.IsZero() {

@@ -11,6 +11,8 @@ import (
 type metrics struct {
 	scheduling, launch, commit prometheus.Histogram
 	commitFailures, damaged    prometheus.Counter
+	audits                     prometheus.Counter
+	ledgerProblems             prometheus.Gauge
 }
 
 func newMetrics(registry prometheus.Registerer) *metrics {
@@ -28,5 +30,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		commit:         histogram("heddle_store_commit_duration_seconds", "Time to make one group of records durable.", 100e-6),
 		commitFailures: counter("heddle_store_commit_failures_total", "Writes to the state store that failed."),
 		damaged:        counter("heddle_store_damaged_records_total", "Records that were set aside at start-up."),
+		audits:         counter("heddle_ledger_audits_total", "Completed audits of all the ledgers."),
+		ledgerProblems: factory.NewGauge(prometheus.GaugeOpts{Name: "heddle_ledger_problems", Help: "Disagreements that the audit of the ledgers has found. Any is a bug."}),
 	}
 }

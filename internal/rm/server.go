@@ -73,6 +73,7 @@ type Server struct {
 	*masterService
 	*nodeService
 	*peers
+	*ledgers
 	unimplemented
 }
 
@@ -118,6 +119,7 @@ func Open(ctx context.Context, opts Options) (*Server, error) {
 	s.adminService = &adminService{leadership: l, nodes: s.nodeService}
 	s.tokenService = &tokenService{leadership: l, tokens: &s.access.tokens}
 	s.logService = &logService{leadership: l, access: s.access, nodes: s.nodeService}
+	s.ledgers = &ledgers{leadership: l}
 	err := s.openLogStore(ctx)
 	if err == nil {
 		err = s.begin(ctx)
@@ -152,6 +154,7 @@ func (s *Server) begin(ctx context.Context) error {
 	s.every(min(time.Hour, time.Duration(s.opts.HistoryRetention)/10), func() {
 		s.loop.post(func() { s.loop.core.ForgetEndedBefore(time.UnixMilli(past.CutoffMs())) })
 	})
+	s.every(auditInterval, s.ledgers.step)
 	s.maintainLogStore()
 	s.followPeers(s.reconnectAll)
 	return nil

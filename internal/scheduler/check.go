@@ -9,9 +9,10 @@ import (
 )
 
 // Check works out every ledger afresh from the containers and asks, and reports
-// where the running totals disagree or a rule is broken. It is slow.
+// where the running totals disagree or a rule is broken. It is slow on a large
+// cluster, where its three parts may be run at different times instead.
 func (s *Scheduler) Check() error {
-	c := &audit{core: s.core, sums: map[*resource.Vector]resource.Vector{}}
+	c := s.newAudit()
 	for a := range s.apps.all {
 		c.app(a)
 	}
@@ -19,10 +20,34 @@ func (s *Scheduler) Check() error {
 		for _, n := range p.nodes {
 			c.node(n)
 		}
-		c.agrees(&p.total, "the total of partition "+p.label)
-		p.root.each(c.share)
 	}
+	c.totals()
 	return errors.Join(c.problems...)
+}
+
+// CheckApp checks an application's ledgers against its containers and asks.
+func (s *Scheduler) CheckApp(a *App) error {
+	c := s.newAudit()
+	c.app(a)
+	return errors.Join(c.problems...)
+}
+
+// CheckNode checks a node's ledgers against its containers.
+func (s *Scheduler) CheckNode(n *Node) error {
+	c := s.newAudit()
+	c.node(n)
+	return errors.Join(c.problems...)
+}
+
+// CheckTotals checks the ledgers of users, queues and partitions against those of applications and nodes.
+func (s *Scheduler) CheckTotals() error {
+	c := s.newAudit()
+	c.totals()
+	return errors.Join(c.problems...)
+}
+
+func (s *Scheduler) newAudit() *audit {
+	return &audit{core: s.core, sums: map[*resource.Vector]resource.Vector{}}
 }
 
 type audit struct {
@@ -54,9 +79,9 @@ func (c *audit) app(a *App) {
 	for _, held := range a.allocations {
 		c.expect(slices.Contains(held.Node.allocations, held), id, "a container is missing from its node")
 		c.expect(held.lost == 0, id, "a container is still taken as gone")
-		c.count(held.Size, &held.demand.allocated, &held.Node.allocated)
+		c.count(held.Size, &held.demand.allocated)
 		if held.Master {
-			c.count(held.Size, &held.demand.masters, &held.Node.masters)
+			c.count(held.Size, &held.demand.masters)
 		}
 	}
 	for _, k := range a.asks {
@@ -73,14 +98,38 @@ func (c *audit) app(a *App) {
 	}
 	c.expect(reservations == a.reservations, id, "its reservations are miscounted")
 	for _, d := range a.demands {
-		c.demand(d)
+		for _, ledger := range []*resource.Vector{&d.allocated, &d.reserved, &d.masters, &d.pending} {
+			c.agrees(ledger, id)
+		}
 	}
 }
 
-func (c *audit) demand(d *demand) {
-	for _, ledger := range []*resource.Vector{&d.allocated, &d.reserved, &d.masters, &d.pending} {
-		c.agrees(ledger, d.app.spec.ID)
+func (c *audit) totals() {
+	var inApps, onNodes resource.Vector
+	for a := range c.apps.all {
+		for _, d := range a.demands {
+			inApps = inApps.Add(d.allocated)
+			c.demand(d)
+		}
 	}
+	for _, p := range c.partitions {
+		var total resource.Vector
+		for _, n := range p.nodes {
+			onNodes = onNodes.Add(n.allocated)
+			if n.usable {
+				total = total.Add(n.capacity)
+			} else {
+				total = total.Add(n.allocated)
+			}
+		}
+		c.count(total, &p.total)
+		c.agrees(&p.total, "the total of partition "+p.label)
+		p.root.each(c.share)
+	}
+	c.expect(inApps == onNodes, "the cluster", "its applications do not hold what its nodes run")
+}
+
+func (c *audit) demand(d *demand) {
 	u, used := d.user, d.allocated.Add(d.reserved)
 	c.expect(d.asking == (d.app.active && d.unmet > 0), d.app.spec.ID, "it is wrongly counted as asking")
 	c.count(used, &u.used)
@@ -101,15 +150,16 @@ func (c *audit) demand(d *demand) {
 }
 
 func (c *audit) node(n *Node) {
+	for _, held := range n.allocations {
+		c.count(held.Size, &n.allocated)
+		if held.Master {
+			c.count(held.Size, &n.masters)
+		}
+	}
 	c.agrees(&n.allocated, n.id)
 	c.agrees(&n.masters, n.id)
 	c.expect(n.free == nonNegative(n.capacity.Sub(n.allocated)), n.id, "its free room is wrong")
 	c.expect(n.freed || (n.row != nil) == (n.isOpen() && n.free[resource.Memory] > 0), n.id, "it is wrongly indexed")
-	if n.usable {
-		c.count(n.capacity, &n.partition.total)
-	} else {
-		c.count(n.allocated, &n.partition.total)
-	}
 	for _, r := range n.reservations {
 		c.expect(len(n.reservations) == 1 || (r.preempting || r.ask.gang) && r.ask.app == n.reservations[0].ask.app, n.id, "it has two reservations")
 	}

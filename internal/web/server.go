@@ -3,6 +3,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"fmt"
@@ -50,6 +51,8 @@ type Backend interface {
 	Permits(context.Context, auth.Action, *heddlev1.App) error
 	Authority() *auth.Authority
 	Ready() error
+	// LedgerProblem returns what the audit of the ledgers has found wrong, or nil.
+	LedgerProblem() error
 	// PeerPorts lists the addresses on which the cluster's ResourceManagers listen.
 	PeerPorts() []string
 	// WaitReasons lists every value of Wait.reason.
@@ -167,7 +170,7 @@ func (s *Server) takeTurn(ctx context.Context) (end func()) {
 }
 
 func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
-	if err := s.backend.Ready(); err != nil {
+	if err := cmp.Or(s.backend.Ready(), s.backend.LedgerProblem()); err != nil {
 		http.Error(w, "not ready: "+status.Convert(err).Message(), http.StatusServiceUnavailable)
 		return
 	}

@@ -72,6 +72,7 @@ func (d *Daemon) cleanUp() {
 	d.Resume()
 	d.Stop()
 	d.releasePorts()
+	require.NotContains(d.t, d.Log(), "the ledgers disagree")
 }
 
 // Log returns what the daemon has written, over all its runs.

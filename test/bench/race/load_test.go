@@ -4,13 +4,10 @@ package race
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -25,6 +22,7 @@ import (
 	"heddle/internal/auth"
 	"heddle/internal/retry"
 	"heddle/internal/wire"
+	"heddle/test/bench/playednode"
 	"heddle/test/testcluster"
 )
 
@@ -43,36 +41,7 @@ type load struct {
 	granted       atomic.Int64
 	mu            sync.Mutex
 	waits         []time.Duration
-	// nodes holds each *playedNode by its ID.
-	nodes sync.Map
-}
-
-// playedNode reports the use of what runs on it with every heartbeat, as a real one does.
-type playedNode struct {
-	mu      sync.Mutex
-	stream  heddlerpc.NodeService_ConnectClient
-	running []string
-}
-
-// A failed send shows in the next receive.
-func (n *playedNode) send(update *heddlev1.NodeUpdate) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, claims := range update.Started {
-		n.running = append(n.running, claims.ContainerId)
-	}
-	_ = n.stream.Send(update)
-}
-
-func (n *playedNode) beat() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	used := &heddlev1.Usage{MemoryBytes: rand.Int64N(1 << 30), PeakMemoryBytes: 1 << 30, CpuMs: time.Now().UnixMilli() % 1e8, Millicores: rand.Int64N(1000)}
-	usage := make(map[string]*heddlev1.Usage, len(n.running))
-	for _, id := range n.running {
-		usage[id] = used
-	}
-	_ = n.stream.Send(&heddlev1.NodeUpdate{Usage: usage})
+	nodes         map[string]*playednode.Node
 }
 
 // startLoad first has other masters launch so many lasting containers.
@@ -82,13 +51,11 @@ func startLoad(t *testing.T, nodes, lasting, masters int, window int64, pause ti
 	l.pause.Store(int64(pause))
 	l.group, l.ctx = errgroup.WithContext(t.Context())
 	t.Cleanup(func() { _ = l.group.Wait() }) // measure reports a failure that comes before the end
-	text, err := os.ReadFile(l.JoinTokenPath())
-	require.NoError(t, err)
-	token, err := auth.ParseJoinToken(string(text))
-	require.NoError(t, err)
-	joiner := heddlerpc.NewNodeServiceClient(l.dial(nil))
-	for i := range nodes {
-		l.addNode(joiner, token.Secret, fmt.Sprintf("127.1.%d.%d:1", i/250, i%250+1))
+	l.nodes = map[string]*playednode.Node{}
+	for _, n := range playednode.Join(t, l.Cluster, nodes, &heddlev1.Resource{MemoryMib: 65536, Vcores: 64}) {
+		require.NoError(t, n.Connect(l.ctx))
+		l.nodes[n.Info.Id] = n
+		l.group.Go(n.Serve)
 	}
 	for ; lasting > 0; lasting -= lastingPerApp {
 		l.launch(l.register(), min(lasting, lastingPerApp))
@@ -103,58 +70,17 @@ func startLoad(t *testing.T, nodes, lasting, masters int, window int64, pause ti
 	return l
 }
 
-func (l *load) dial(own auth.CertificateSource, options ...grpc.DialOption) *grpc.ClientConn {
-	conn, err := wire.Dial([]string{l.RM.Address}, auth.ClientTLS(l.Client.Config().CA, auth.ResourceManager, own), options...)
+func (l *load) dial(options ...grpc.DialOption) *grpc.ClientConn {
+	conn, err := wire.Dial([]string{l.RM.Address}, auth.ClientTLS(l.Client.Config().CA, auth.ResourceManager, nil), options...)
 	require.NoError(l.t, err)
 	l.t.Cleanup(func() { conn.Close() })
 	return conn
 }
 
-// addNode starts a node that sends heartbeats, and answers each stop with an exit.
-func (l *load) addNode(joiner heddlerpc.NodeServiceClient, secret, id string) {
-	key, err := auth.NewKey()
-	require.NoError(l.t, err)
-	public, err := x509.MarshalPKIXPublicKey(key.Public())
-	require.NoError(l.t, err)
-	joined, err := joiner.Join(l.ctx, &heddlev1.JoinRequest{Secret: secret, NodeId: id, PublicKey: public})
-	require.NoError(l.t, err)
-	own := func() (*tls.Certificate, error) {
-		return &tls.Certificate{Certificate: joined.Chain, PrivateKey: key}, nil
-	}
-	stream, err := heddlerpc.NewNodeServiceClient(l.dial(own)).Connect(l.ctx)
-	require.NoError(l.t, err)
-	require.NoError(l.t, stream.Send(&heddlev1.NodeUpdate{Hello: &heddlev1.NodeInfo{Id: id, Capacity: &heddlev1.Resource{MemoryMib: 65536, Vcores: 64}}}))
-	first, err := stream.Recv()
-	require.NoError(l.t, err)
-	n, interval := &playedNode{stream: stream}, time.Duration(first.Welcome.HeartbeatMs)*time.Millisecond
-	l.nodes.Store(id, n)
-	l.group.Go(func() error {
-		for beats := time.Tick(interval); ; {
-			select {
-			case <-l.ctx.Done():
-				return nil
-			case <-beats:
-				n.beat()
-			}
-		}
-	})
-	l.group.Go(func() error {
-		for {
-			command, err := stream.Recv()
-			if err != nil {
-				return fmt.Errorf("node %s: %w", id, err)
-			}
-			if len(command.Stops) > 0 {
-				n.send(&heddlev1.NodeUpdate{Exits: command.Stops})
-			}
-		}
-	})
-}
-
 func (l *load) register() heddlerpc.MasterService_AllocateClient {
 	submitted, err := l.Client.Submit(l.ctx, &heddlev1.SubmitRequest{Spec: &heddlev1.AppSpec{Unmanaged: true}})
 	require.NoError(l.t, err)
-	rm := heddlerpc.NewMasterServiceClient(l.dial(nil, wire.WithBearer(submitted.MasterToken)))
+	rm := heddlerpc.NewMasterServiceClient(l.dial(wire.WithBearer(submitted.MasterToken)))
 	_, err = rm.Register(l.ctx, &heddlev1.RegisterRequest{})
 	require.NoError(l.t, err)
 	stream, err := rm.Allocate(l.ctx)
@@ -175,8 +101,7 @@ func (l *load) launch(stream heddlerpc.MasterService_AllocateClient, count int) 
 			started[grant.NodeId] = append(started[grant.NodeId], &heddlev1.ContainerClaims{ContainerId: grant.ContainerId})
 		}
 		for id, claims := range started {
-			n, _ := l.nodes.Load(id)
-			n.(*playedNode).send(&heddlev1.NodeUpdate{Started: claims})
+			l.nodes[id].Start(claims...)
 		}
 		count -= len(news.Grants)
 	}

@@ -14,6 +14,7 @@ import (
 	"heddle/api/client"
 	"heddle/api/heddlev1"
 	"heddle/api/heddlev1/heddlerpc"
+	"heddle/test/bench/playednode"
 	"heddle/test/testcluster"
 )
 
@@ -24,16 +25,8 @@ func TestFlood(t *testing.T) {
 	c := testcluster.Start(t, testcluster.Options{Nodes: testcluster.NoNodes, RMConfig: "node_expiry: 1h"})
 	submit(t, c, 10_000)
 	// Without memory to spare, the node hears nothing but the answers to its heartbeats.
-	n := joinNodes(t, c, 1)[0]
-	n.info.Capacity.MemoryMib = 1
-	stream, err := n.rm.Connect(t.Context())
-	require.NoError(t, err)
-	beat := func(update *heddlev1.NodeUpdate) {
-		require.NoError(t, stream.Send(update))
-		_, err := stream.Recv()
-		require.NoError(t, err)
-	}
-	beat(&heddlev1.NodeUpdate{Hello: n.info})
+	n := playednode.Join(t, c, 1, &heddlev1.Resource{MemoryMib: 1, Vcores: 1})[0]
+	require.NoError(t, n.Connect(t.Context()))
 	flooder, err := client.Connect(c.NewUser("flooder"))
 	require.NoError(t, err)
 	defer flooder.Close()
@@ -51,7 +44,7 @@ func TestFlood(t *testing.T) {
 		}
 		var beats, submissions []time.Duration
 		for began := time.Now(); time.Since(began) < 4*time.Second; time.Sleep(10 * time.Millisecond) {
-			beats = append(beats, timed(func() { beat(&heddlev1.NodeUpdate{}) }))
+			beats = append(beats, timed(func() { require.NoError(t, n.Ping()) }))
 			submissions = append(submissions, timed(func() {
 				_, err := c.Client.SubmitApp(ctx, &heddlev1.AppSpec{Unmanaged: true})
 				require.NoError(t, err)
