@@ -28,6 +28,22 @@ func TestLinesThatEndInCarriageReturns(t *testing.T) {
 	require.ErrorContains(t, err, "end in CR alone, and a later one in LF")
 }
 
+func TestWideTextIsRefusedInAnyScript(t *testing.T) {
+	for text, encoding := range map[string]string{
+		"\xff\xfe\x1f\x04\x40\x04\n\x00": "UTF-16", // Пр
+		"\xfe\xff\x65\xe5\x67\x2c\x00\n": "UTF-16", // 日本
+		"\xff\xfe\x00\x00a\x00\x00\x00":  "UTF-32",
+		"\x00\x00\xfe\xff\x00\x00\x00a":  "UTF-32",
+	} {
+		_, err := mapreduce.Apply(echo(), text, nil)
+		require.ErrorContains(t, err, "it is "+encoding, "%q", text)
+	}
+	latin1 := strings.Repeat("\xfe\xffa\n", 50_000)
+	output, err := mapreduce.Apply(echo(), latin1, nil)
+	require.NoError(t, err)
+	require.True(t, output == latin1)
+}
+
 func TestDelimitersGiveTheSameRecordsAtEverySplitSize(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	check := func(text, delimiter string, size int) {

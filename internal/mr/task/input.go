@@ -182,8 +182,13 @@ func (in *Input) skipByteOrderMark() error {
 		in.scanner.rest = in.scanner.rest[len(utf8Mark):]
 		in.stop = max(in.stop, int64(len(utf8Mark))+1) // the first line is still this piece's
 		in.marked = true
-	case len(head) == 4 && (string(head[:2]) == "\xff\xfe" && head[3] == 0 || string(head[:3]) == "\xfe\xff\x00"):
-		return errors.New("it is UTF-16 text: save it as UTF-8")
+	case bytes.HasPrefix(head, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(head, []byte("\x00\x00\xfe\xff")):
+		return errors.New("it is UTF-32 text: save it as UTF-8")
+	case bytes.HasPrefix(head, []byte("\xff\xfe")), bytes.HasPrefix(head, []byte("\xfe\xff")):
+		// These are letters in Latin-1 too. UTF-16, in any script, has a zero in each space and line end.
+		if bytes.IndexByte(in.scanner.peek(readSize), 0) >= 0 {
+			return errors.New("it is UTF-16 text: save it as UTF-8")
+		}
 	}
 	return nil
 }
