@@ -109,3 +109,15 @@ func TestGlobsListsAndSubdirectories(t *testing.T) {
 	_, _, err = run(t, echo(), "24", mapreduce.Settings{prefix + "recursive": "false"})
 	require.ErrorContains(t, err, "24/01, and "+prefix+"recursive is false")
 }
+
+func TestBrokenLinkAmongTheInputsIsNamed(t *testing.T) {
+	input := inputDir(t, map[string]string{"a": "1"})
+	require.NoError(t, os.Symlink("gone", filepath.Join(input, ".skipped")))
+	output, _ := mustRun(t, echo(), input, nil)
+	require.Equal(t, "1\n", output)
+
+	link := filepath.Join(input, "b")
+	require.NoError(t, os.Symlink("gone", link))
+	_, _, err := run(t, echo(), input, nil)
+	require.ErrorContains(t, err, "the link "+link+" cannot be followed: no such file")
+}

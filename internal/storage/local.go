@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -52,8 +53,9 @@ func (local) List(_ context.Context, dir string) ([]Entry, error) {
 		}
 		path := filepath.Join(dir, child.Name())
 		info, err := os.Stat(path)
+		unreadable := err
 		if err != nil {
-			// A broken link is listed, so that whoever opens it gets the error.
+			// A broken link is listed, so that whoever needs it gets the error.
 			info, err = os.Lstat(path)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
@@ -64,7 +66,11 @@ func (local) List(_ context.Context, dir string) ([]Entry, error) {
 		if onNFS {
 			info = current(path, info)
 		}
-		entries = append(entries, entryOf(path, info, localVersion(info)))
+		entry := entryOf(path, info, localVersion(info))
+		if unreadable != nil && info.Mode()&fs.ModeSymlink != 0 {
+			entry.Unreadable = fmt.Errorf("the link %s cannot be followed: %w", path, errors.Unwrap(unreadable))
+		}
+		entries = append(entries, entry)
 	}
 	return entries, nil
 }
