@@ -173,11 +173,14 @@ func (g *diskGuard) scratchPatience() time.Duration { return 3 * g.config.Health
 
 // relieve takes the last step against a filling disk: it stops the application that is to blame, if one is.
 func (g *diskGuard) relieve(ctx context.Context, s *shortage) {
+	hasLogs := dirs.SameDisk(s.dir, g.disks.logDir())
 	if s.shortSince.IsZero() {
-		s.shortSince = time.Now()
-		if dirs.SameDisk(s.dir, g.disks.logDir()) {
+		if s.shortSince = time.Now(); hasLogs {
 			go g.flushLogs(ctx)
 		}
+	} else if hasLogs {
+		// Only an ended container's logs leave the disk, and its application may be waiting for this very node.
+		g.logs.UploadEnded()
 	}
 	urgent := s.of(s.free) < s.margin/2
 	if !urgent && time.Since(s.shortSince) < g.scratchPatience() {

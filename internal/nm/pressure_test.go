@@ -148,3 +148,17 @@ func TestNodeThatFailsLaunchesRestsAndComesBack(t *testing.T) {
 	n.succeed(n.launch(sh("true")))
 	n.awaitHealth("")
 }
+
+func TestLogsCannotKeepANodeOutOfUse(t *testing.T) {
+	t.Parallel()
+	disk := smallDisk(t, "size=20m")
+	n := startDefault(t, func(config *Config) {
+		config.DataDir, config.LocalDirs, config.MinFreeSpace = disk, []string{tempDir(t)}, resource.GiB
+	})
+	exit := n.exit(n.launch(sh("exec head -c 30000000 /dev/zero")))
+	require.Contains(t, exit.Diagnostics, "was nearly full")
+	logs := filepath.Join(n.disks.logDir(), testApp.String(), "container_*")
+	await(t, "the logs to go", func() bool { left, err := filepath.Glob(logs); return err == nil && len(left) == 0 })
+	n.awaitHealth("")
+	n.succeed(n.launch(sh("true")))
+}

@@ -65,14 +65,39 @@ func (l *Collector) save(a *app) bool {
 			saved.Files[c.id.String()] = files
 		}
 	}
+	path := filepath.Join(a.dir, stateName)
 	content, err := json.Marshal(saved)
 	if err == nil {
-		err = storage.WriteFile(context.Background(), storage.Local().Private(), filepath.Join(a.dir, stateName), bytes.NewReader(content))
+		err = storage.WriteFile(context.Background(), storage.Local().Private(), path, bytes.NewReader(content))
+	}
+	// Stored logs are deleted only after this, so it must not need the room that they take.
+	if errors.Is(err, syscall.ENOSPC) && overwrite(path, content) == nil {
+		err = nil
 	}
 	if err != nil {
 		l.config.Logger.Warn("cannot record the state of an application's logs", zap.Stringer("app", a.id), zap.Error(err))
 	}
 	return err == nil
+}
+
+// overwrite replaces a JSON file within the blocks that it has, in one write.
+func overwrite(path string, content []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	const blockBytes = 512
+	if int64(len(content)) > max(info.Size(), info.Sys().(*syscall.Stat_t).Blocks*blockBytes) {
+		return syscall.ENOSPC
+	}
+	padding := bytes.Repeat([]byte(" "), max(0, int(info.Size())-len(content)))
+	_, err = file.Write(slices.Concat(content, padding))
+	return errors.Join(err, file.Sync())
 }
 
 func (c *container) touchedFiles() map[string]file {

@@ -50,6 +50,18 @@ func (l *Collector) Flush(ctx context.Context) {
 	l.awaitUploads(ctx)
 }
 
+// UploadEnded brings forward the uploads that would give back room: those of containers that have ended.
+func (l *Collector) UploadEnded() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, a := range l.apps {
+		if len(a.containers) > a.running || len(a.retired) > 0 {
+			a.rollAt = time.Time{}
+		}
+	}
+	signal(l.wake)
+}
+
 func (l *Collector) awaitUploads(ctx context.Context) {
 	l.mu.Lock()
 	var underWay []chan struct{}
