@@ -12,6 +12,7 @@ type search struct {
 	*preemptor
 	borrowers  []*share                 // the leaves that hold more than their guarantee
 	overdrawn  []*Node                  // reserved by a queue that has its guarantee
+	stalled    []*Node                  // reserved beyond a guarantee, by an ask that waits for a long task
 	candidates map[*share][]*Allocation // a borrower's containers, most expendable first
 	tooLarge   map[need]bool
 	reserved   int
@@ -32,7 +33,10 @@ const (
 // search makes room for the asks of a partition's queues that are below their guarantees.
 func (x *preemptor) search(p *partition) {
 	s, starved := x.newSearch(p)
-	if len(s.borrowers)+len(s.overdrawn) == 0 {
+	if len(starved) > 0 {
+		s.findStalled(p)
+	}
+	if len(s.borrowers)+len(s.overdrawn)+len(s.stalled) == 0 {
 		return
 	}
 	for i := range starved {
@@ -74,9 +78,52 @@ func (x *preemptor) newSearch(p *partition) (s *search, starved []*share) {
 	return s, starved
 }
 
+// longTask is the age from which a task is not expected to end soon.
+const longTask = 10 * time.Minute
+
+// findStalled lists the nodes that a queue below its guarantee has reserved for more than that, and would keep idle
+// for long. If only short tasks are in its way it keeps them, so that large asks do not starve.
+func (s *search) findStalled(p *partition) {
+	stallsAt := map[*ask]instant{}
+	for _, n := range p.reserver.reserved {
+		k := n.reservations[0].ask
+		leaf := k.demand.leaf()
+		if n.isPreempting() || !leaf.queue.Preemptable || leaf.projectedLoad() >= 1 || !s.isOverAt(leaf.loadAt(&leaf.used)) {
+			continue
+		}
+		if stallsAt[k] == 0 {
+			stallsAt[k] = k.stallsAt()
+		}
+		if stallsAt[k] <= s.clock {
+			s.stalled = append(s.stalled, n)
+		} else {
+			s.searchBy(p, stallsAt[k])
+		}
+	}
+}
+
+// stallsAt returns when the oldest task that the ask's reservations wait for becomes a long one.
+func (k *ask) stallsAt() instant {
+	at := never
+	for _, r := range k.reservations {
+		n := r.node
+		if r != n.reservations[0] || copies(&k.shape.need, &n.free) >= len(n.reservations) {
+			continue
+		}
+		for _, a := range n.allocations {
+			if !a.Master {
+				at = min(at, instant(a.GrantedAt).add(longTask))
+			}
+		}
+	}
+	return at
+}
+
 // isOver reports whether a share will hold more than its guarantee and the tolerance.
-func (s *search) isOver(h *share) bool {
-	return h.projectedLoad() > 1+float64(s.cfg.Preemption.Tolerance)+epsilon
+func (s *search) isOver(h *share) bool { return s.isOverAt(h.projectedLoad()) }
+
+func (s *search) isOverAt(load float64) bool {
+	return load > 1+float64(s.cfg.Preemption.Tolerance)+epsilon
 }
 
 // relieve makes room for a starved leaf's asks, in their usual order, until it has its guarantee.

@@ -29,6 +29,7 @@ type victimPicker struct {
 	forcible       map[*share]bool
 	rules          *placementRules // for an AM
 	overdrawnTried int
+	stalledTried   int
 	useless        map[*Node]bool
 	cursors        map[*share]int // how many of a borrower's candidates are spent
 
@@ -132,9 +133,12 @@ func (q *victimPicker) pickOne() bool {
 		}
 	}
 	for ; q.overdrawnTried < len(q.overdrawn); q.overdrawnTried++ {
-		if n := q.overdrawn[q.overdrawnTried]; fits(&k.shape.need, &n.free) && q.needsNoVictim(n) && q.try(n) {
+		if q.tryFreeRoom(q.overdrawn[q.overdrawnTried]) {
 			return true
 		}
+	}
+	if q.tryStalled() {
+		return true
 	}
 	if r := k.ordinaryReservation(); r != nil && !k.gang && q.try(r.node) {
 		return true
@@ -153,6 +157,25 @@ func (q *victimPicker) pickOne() bool {
 	}
 	// A large victim may leave room for more than it was chosen for.
 	return slices.ContainsFunc(k.reservations, func(r *reservation) bool { return r.preempting && q.try(r.node) })
+}
+
+// tryStalled takes the room of a stalled reservation, for a container that lies within the guarantee.
+func (q *victimPicker) tryStalled() bool {
+	if q.resort < takeReservation || q.leaf.loadAt(new(q.leaf.projected.Add(q.ask.size))) > 1+epsilon {
+		return false
+	}
+	for ; q.stalledTried < len(q.stalled); q.stalledTried++ {
+		n := q.stalled[q.stalledTried]
+		if len(n.reservations) > 0 && !n.reservations[0].ask.app.protectedFrom(q.leaf) && q.tryFreeRoom(n) {
+			return true
+		}
+	}
+	return false
+}
+
+// tryFreeRoom picks a reserved node if the room that has collected there is enough.
+func (q *victimPicker) tryFreeRoom(n *Node) bool {
+	return fits(&q.ask.shape.need, &n.free) && q.needsNoVictim(n) && q.try(n)
 }
 
 // mightSpare is false for most containers that are too large for their queue to spare.
