@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 
 	"heddle/api/heddlev1/heddlerpc"
@@ -23,7 +22,7 @@ const (
 // nodes holds the connections to NodeManagers.
 type nodes struct {
 	ca    string
-	turns *semaphore.Weighted
+	turns chan struct{}
 
 	mu   sync.Mutex
 	byID map[string]*node
@@ -33,30 +32,32 @@ type nodes struct {
 type node struct {
 	// conn is nil until the first turn.
 	conn  *grpc.ClientConn
-	turns *semaphore.Weighted
+	turns chan struct{}
 	users int
 }
 
 func newNodes(ca string) *nodes {
-	return &nodes{ca: ca, turns: semaphore.NewWeighted(maxLaunches), byID: map[string]*node{}}
+	return &nodes{ca: ca, turns: make(chan struct{}, maxLaunches), byID: map[string]*node{}}
 }
 
 // use waits for a turn to call a node.
 func (ns *nodes) use(ctx context.Context, id string) (service heddlerpc.ContainerServiceClient, done func(), err error) {
 	n := ns.hold(id)
-	var held []*semaphore.Weighted
+	var held []chan struct{}
 	done = func() {
 		for _, turns := range held {
-			turns.Release(1)
+			<-turns
 		}
 		ns.release(id, n)
 	}
-	for _, turns := range []*semaphore.Weighted{n.turns, ns.turns} {
-		if err := turns.Acquire(ctx, 1); err != nil {
+	for _, turns := range []chan struct{}{n.turns, ns.turns} {
+		select {
+		case turns <- struct{}{}:
+			held = append(held, turns)
+		case <-ctx.Done():
 			done()
-			return nil, nil, err
+			return nil, nil, ctx.Err()
 		}
-		held = append(held, turns)
 	}
 	ns.mu.Lock()
 	if n.conn == nil {
@@ -75,7 +76,7 @@ func (ns *nodes) hold(id string) *node {
 	defer ns.mu.Unlock()
 	n := ns.byID[id]
 	if n == nil {
-		n = &node{turns: semaphore.NewWeighted(maxLaunchesPerNode)}
+		n = &node{turns: make(chan struct{}, maxLaunchesPerNode)}
 		ns.byID[id] = n
 	} else if n.users == 0 {
 		ns.idle--

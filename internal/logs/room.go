@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"heddle/internal/disk"
+	"heddle/internal/diskspace"
 	"heddle/internal/resource"
 )
 
@@ -45,7 +45,7 @@ func newRoom(s *Store) (r *room, err error) {
 		if r.own, err = volumeOf(s.root); err != nil {
 			return nil, err
 		}
-		r.sharesStateDisk = disk.Same(s.root, s.config.StateDir)
+		r.sharesStateDisk = diskspace.SameDisk(s.root, s.config.StateDir)
 	}
 	if s.config.Size > 0 {
 		r.limit = int64(s.config.Size)

@@ -3,7 +3,7 @@ package logs
 import (
 	"fmt"
 
-	"heddle/internal/disk"
+	"heddle/internal/diskspace"
 	"heddle/internal/resource"
 )
 
@@ -20,7 +20,7 @@ type volume struct {
 }
 
 func volumeOf(dir string) (*volume, error) {
-	space, err := disk.SpaceOf(dir)
+	space, err := diskspace.Of(dir)
 	return &volume{dir, space.Size}, err
 }
 
@@ -30,7 +30,7 @@ func (v *volume) keptFree() int64 { return min(v.size/8, mostKeptFree) }
 // shortfall is how much must be freed before more bytes may be written.
 // A disk that does not say has no shortfall: writing to it will tell.
 func (v *volume) shortfall(more int64) int64 {
-	space, err := disk.SpaceOf(v.dir)
+	space, err := diskspace.Of(v.dir)
 	if err != nil || space.Size == 0 {
 		return 0
 	}
@@ -38,7 +38,7 @@ func (v *volume) shortfall(more int64) int64 {
 }
 
 func (v *volume) lacksInodes() bool {
-	space, err := disk.SpaceOf(v.dir)
+	space, err := diskspace.Of(v.dir)
 	return err == nil && space.FreeInodes < min(space.Inodes/8, mostKeptInodes)
 }
 

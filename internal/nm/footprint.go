@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"heddle/internal/diskspace"
 	"heddle/internal/ids"
 	"heddle/internal/nm/container"
 	"heddle/internal/nm/dirs"
@@ -76,7 +77,7 @@ func (s *surveyor) survey(places ...string) map[*app]*footprint {
 }
 
 func onAny(places []string, dir string) bool {
-	return slices.ContainsFunc(places, func(place string) bool { return dirs.SameDisk(place, dir) })
+	return slices.ContainsFunc(places, func(place string) bool { return diskspace.SameDisk(place, dir) })
 }
 
 func (s *surveyor) begin() (prints map[*app]*footprint, subjects []subject) {

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"heddle/api/heddlev1"
+	"heddle/internal/diskspace"
 	"heddle/internal/english"
 	"heddle/internal/ids"
 	"heddle/internal/nm/dirs"
@@ -95,7 +96,7 @@ func (g *diskGuard) checkDisks() (shortages []*shortage) {
 	var problems []string
 	check := func(dir, name string) error {
 		short, err := g.checkDisk(dir, name)
-		if short != nil && !slices.ContainsFunc(shortages, func(s *shortage) bool { return dirs.SameDisk(s.dir, name) }) {
+		if short != nil && !slices.ContainsFunc(shortages, func(s *shortage) bool { return diskspace.SameDisk(s.dir, name) }) {
 			shortages = append(shortages, short)
 		}
 		if err != nil {
@@ -112,7 +113,7 @@ func (g *diskGuard) checkDisks() (shortages []*shortage) {
 		// Containers can do without any other local directory, but the cache, logs and state have only one.
 		problems = nil
 	}
-	if len(problems) == 0 || !dirs.SameDisk(g.disks.logDir(), g.disks.cacheDisk().dir) {
+	if len(problems) == 0 || !diskspace.SameDisk(g.disks.logDir(), g.disks.cacheDisk().dir) {
 		_ = check(g.disks.logDir(), g.config.DataDir)
 	}
 	g.health.set(fromDisks, strings.Join(problems, "; "))
@@ -121,7 +122,7 @@ func (g *diskGuard) checkDisks() (shortages []*shortage) {
 
 func (g *diskGuard) checkDisk(dir, name string) (*shortage, error) {
 	short, err := g.findShortage(dir, name)
-	if short != nil && dirs.SameDisk(dir, g.disks.cacheDisk().dir) {
+	if short != nil && diskspace.SameDisk(dir, g.disks.cacheDisk().dir) {
 		g.disks.cache.Shrink(0)
 		short, err = g.findShortage(dir, name)
 	}
@@ -173,7 +174,7 @@ func (g *diskGuard) scratchPatience() time.Duration { return 3 * g.config.Health
 
 // relieve takes the last step against a filling disk: it stops the application that is to blame, if one is.
 func (g *diskGuard) relieve(ctx context.Context, s *shortage) {
-	hasLogs := dirs.SameDisk(s.dir, g.disks.logDir())
+	hasLogs := diskspace.SameDisk(s.dir, g.disks.logDir())
 	if s.shortSince.IsZero() {
 		if s.shortSince = time.Now(); hasLogs {
 			go g.flushLogs(ctx)

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"heddle/internal/retry"
+
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -184,7 +186,7 @@ func (e *etcd) seize(ctx context.Context, ttl time.Duration) (*etcdStore, error)
 		if won != nil || err != nil {
 			return won, err
 		}
-		if time.Now().After(deadline) || !pause(ctx, standbyInterval) {
+		if time.Now().After(deadline) || retry.Sleep(ctx, standbyInterval) != nil {
 			return nil, fmt.Errorf("%w (%s)", ErrInUse, leader)
 		}
 	}

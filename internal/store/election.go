@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"heddle/internal/retry"
+
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -54,7 +56,7 @@ func Lead(ctx context.Context, cfg EtcdConfig, self Peer, log *zap.Logger) (Stor
 			reported = leader
 			log.Info("standing by", zap.String("leader", leader))
 		}
-		if !pause(ctx, standbyInterval) {
+		if retry.Sleep(ctx, standbyInterval) != nil {
 			_ = e.client.Close()
 			return nil, ctx.Err()
 		}

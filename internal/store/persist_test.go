@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"heddle/internal/retry"
+
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 )
@@ -36,7 +38,7 @@ func TestPersist(t *testing.T) {
 				began := time.Now()
 				_, err := persist(t.Context(), func(ctx context.Context) (bool, error) {
 					m := c.turns[min(int(asked.Add(1)), len(c.turns))-1]
-					if !pause(ctx, m.delay) {
+					if retry.Sleep(ctx, m.delay) != nil {
 						return false, ctx.Err()
 					}
 					return true, m.err

@@ -17,13 +17,13 @@ import (
 	"heddle/api/heddlev1"
 	"heddle/internal/auth"
 	"heddle/internal/mr/job"
+	"heddle/internal/retry"
 )
 
 // A worker opens with a greeting of fixed size: the job's secret, a space, and its container's ID.
 const (
 	greetingSize   = 160
 	connectTimeout = time.Minute
-	acceptPause    = 100 * time.Millisecond
 )
 
 // ContainerHost describes the container that this process runs in.
@@ -86,11 +86,11 @@ func Listen(host, secret string, attend func(containerID string, conn io.ReadWri
 	config := auth.ServerTLS(authority.Fingerprint(), authority.Certificate)
 	go func() {
 		for {
-			if conn, err := listener.Accept(); err == nil {
-				go greet(tls.Server(conn, config), secret, attend)
-			} else {
-				time.Sleep(acceptPause) // out of files, for now
+			conn, err := retry.Accept(listener)
+			if err != nil {
+				return
 			}
+			go greet(tls.Server(conn, config), secret, attend)
 		}
 	}()
 	address := listener.Addr().(*net.TCPAddr)

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"heddle/internal/diskspace"
 )
 
 // Passable lets any account through a directory, without listing it.
@@ -105,16 +107,6 @@ func Unnamed(pids []int, dirs ...string) (used Usage) {
 
 // Space returns what is free on the file system that holds dir, and its size. One that makes inodes as it needs them has none of either.
 func Space(dir string) (free, total Usage, err error) {
-	var disk syscall.Statfs_t
-	if err := syscall.Statfs(dir, &disk); err != nil {
-		return free, total, &fs.PathError{Op: "statfs", Path: dir, Err: err}
-	}
-	block := uint64(disk.Bsize)
-	return Usage{int64(disk.Bavail * block), int64(disk.Ffree)}, Usage{int64(disk.Blocks * block), int64(disk.Files)}, nil
-}
-
-// SameDisk reports whether two directories are on one file system.
-func SameDisk(a, b string) bool {
-	var first, second syscall.Stat_t
-	return syscall.Stat(a, &first) == nil && syscall.Stat(b, &second) == nil && first.Dev == second.Dev
+	space, err := diskspace.Of(dir)
+	return Usage{space.Free, space.FreeInodes}, Usage{space.Size, space.Inodes}, err
 }

@@ -16,7 +16,7 @@ func TestSubmittersAndMastersLinkNoStorageClient(t *testing.T) {
 	output, err := exec.Command("go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", "heddle/api/client", "heddle/api/appmaster").Output()
 	require.NoError(t, err)
 	require.Subset(t, []string{
-		"heddle", "go.yaml.in/yaml/v4", "golang.org/x/net", "golang.org/x/sync", "golang.org/x/sys", "golang.org/x/text",
+		"heddle", "go.yaml.in/yaml/v4", "golang.org/x/net", "golang.org/x/sys", "golang.org/x/text",
 		"google.golang.org/genproto/googleapis/rpc", "google.golang.org/grpc", "google.golang.org/protobuf",
 	}, slices.Compact(strings.Fields(string(output))))
 }

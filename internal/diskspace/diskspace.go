@@ -1,5 +1,5 @@
-// Package disk says how full a local file system is.
-package disk
+// Package diskspace says how full a local file system is.
+package diskspace
 
 import (
 	"io/fs"
@@ -13,8 +13,8 @@ type Space struct {
 	FreeInodes, Inodes int64
 }
 
-// SpaceOf measures the file system that holds dir.
-func SpaceOf(dir string) (Space, error) {
+// Of measures the file system that holds dir.
+func Of(dir string) (Space, error) {
 	var system syscall.Statfs_t
 	if err := syscall.Statfs(dir, &system); err != nil {
 		return Space{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
@@ -23,8 +23,8 @@ func SpaceOf(dir string) (Space, error) {
 	return Space{int64(system.Bavail * block), int64(system.Blocks * block), int64(system.Ffree), int64(system.Files)}, nil
 }
 
-// Same reports whether two directories are on one file system.
-func Same(a, b string) bool {
+// SameDisk reports whether two directories are on one file system.
+func SameDisk(a, b string) bool {
 	var first, second syscall.Stat_t
 	return syscall.Stat(a, &first) == nil && syscall.Stat(b, &second) == nil && first.Dev == second.Dev
 }
