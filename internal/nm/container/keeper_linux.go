@@ -86,8 +86,9 @@ func runKeeper(setupText string) error {
 	if err := json.Unmarshal([]byte(setupText), &setup); err != nil {
 		return err
 	}
-	// It ends by itself once its containers have. Signals that were ignored, and not caught, would be ignored by them too.
+	// It ends by itself once its containers have.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
+	unignoreSignals()
 	_ = writeSmall("/proc/self/comm", keeperName)
 	socket := os.NewFile(listenerFD, setup.Socket)
 	listener, err := net.FileListener(socket)
