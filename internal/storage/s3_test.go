@@ -100,6 +100,28 @@ func TestMkdirKnowsItsOwnMarkerFromAnothers(t *testing.T) {
 	require.ErrorIs(t, store.Mkdir(onFirstPut(storagetest.Throttle, rival), "/contested"), fs.ErrExist)
 }
 
+func TestAPartThatWasSentTwiceCountsOnce(t *testing.T) {
+	server, store := startS3(t, "us-east-1")
+	puts := 0
+	server.SetFault(func(r *http.Request) storagetest.Fault {
+		if r.Method == http.MethodPut {
+			if puts++; puts == 1 {
+				return storagetest.LoseAnswer
+			}
+		}
+		return storagetest.None
+	})
+	w, err := store.Create(t.Context(), "/file")
+	require.NoError(t, err)
+	_, err = io.WriteString(w, "content")
+	require.NoError(t, err)
+	staged, err := w.Stage()
+	require.NoError(t, err)
+	require.NoError(t, store.Publish(t.Context(), staged))
+	objects, _ := server.Objects("")
+	require.Equal(t, map[string]string{"file": "content"}, objects)
+}
+
 func TestAnOutageThatDoesNotEndIsNamed(t *testing.T) {
 	server, store := startS3(t, "us-east-1")
 	server.SetFault(func(*http.Request) storagetest.Fault { return storagetest.Throttle })

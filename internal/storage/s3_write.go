@@ -133,6 +133,10 @@ func (s *s3) stagedParts(ctx context.Context, core *minio.Core, staged Staged) (
 			return nil, err
 		}
 		for _, part := range page.ObjectParts {
+			// Some servers list a part once for each time that it was sent.
+			if len(parts) > 0 && parts[len(parts)-1].PartNumber == part.PartNumber {
+				continue
+			}
 			parts = append(parts, minio.CompletePart{PartNumber: part.PartNumber, ETag: part.ETag})
 			size += part.Size
 		}

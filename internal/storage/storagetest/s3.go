@@ -51,6 +51,8 @@ type object struct {
 type upload struct {
 	key   string
 	parts map[int][]byte
+	// sent counts the times that each part arrived. SeaweedFS lists it that often, and so does the mock.
+	sent map[int]int
 }
 
 // StartS3 runs a server whose bucket is in a region, until the test ends.
@@ -214,7 +216,7 @@ func (s *S3) multipart(w http.ResponseWriter, r *http.Request, key string, body 
 	switch u, exists := s.uploads[id]; {
 	case id == "" && r.Method == http.MethodPost:
 		id = rand.Text()
-		s.uploads[id] = upload{key, map[int][]byte{}}
+		s.uploads[id] = upload{key, map[int][]byte{}, map[int]int{}}
 		fmt.Fprintf(w, "<InitiateMultipartUploadResult><UploadId>%s</UploadId></InitiateMultipartUploadResult>", id)
 	case id == "":
 		fmt.Fprint(w, "<ListMultipartUploadsResult>")
@@ -229,10 +231,13 @@ func (s *S3) multipart(w http.ResponseWriter, r *http.Request, key string, body 
 	case r.Method == http.MethodPut:
 		number, _ := strconv.Atoi(query.Get("partNumber"))
 		u.parts[number] = body
+		u.sent[number]++
 	case r.Method == http.MethodGet:
 		fmt.Fprint(w, "<ListPartsResult>")
 		for _, number := range slices.Sorted(maps.Keys(u.parts)) {
-			fmt.Fprintf(w, "<Part><PartNumber>%d</PartNumber><Size>%d</Size></Part>", number, len(u.parts[number]))
+			for range u.sent[number] {
+				fmt.Fprintf(w, "<Part><PartNumber>%d</PartNumber><Size>%d</Size></Part>", number, len(u.parts[number]))
+			}
 		}
 		fmt.Fprint(w, "</ListPartsResult>")
 	case r.Method == http.MethodPost:
