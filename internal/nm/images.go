@@ -26,7 +26,7 @@ func init() {
 		os.Exit(image.Run(os.Args[2]))
 	case len(os.Args) > 3 && os.Args[1] == image.InitCommand && os.Getpid() == 1:
 		grace, _ := time.ParseDuration(os.Args[2])
-		os.Exit(image.Init(grace, func() (int, int) { return startInImage(os.Args[3:]) }))
+		os.Exit(image.Init(container.Linger, grace, func() (int, int) { return startInImage(os.Args[3:]) }))
 	}
 }
 

@@ -191,3 +191,13 @@ func TestOutputThatFindsNoRoomIsAccountedFor(t *testing.T) {
 	exit := describeEnd(&task{}, nil, container.Result{Known: true, LostBytes: 1, LossCause: "input/output error"}, "")
 	require.EqualValues(t, heddlev1.ExitOverLogLimit, exit.Code, "status 0 promises the whole output")
 }
+
+func TestFilterThatOutlivesItsShellPassesOnItsOutput(t *testing.T) {
+	t.Parallel()
+	inEachMode(t, func(t *testing.T, mode func(*Config)) {
+		n := startDefault(t, mode)
+		// A SIGTERM at the shell's exit would reach the filter while it sleeps.
+		script := `exec bash -c 'exec > >(read -r line; read -r; sleep 0.02; echo "$line"); echo last'`
+		require.Contains(t, n.succeed(n.launch(sh(script))), "last")
+	})
+}

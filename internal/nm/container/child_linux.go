@@ -21,10 +21,11 @@ type child struct {
 func (c *child) wait(stopped context.Context) Result {
 	defer c.first.Close()
 	c.first.wait(stopped)
+	linger := Linger
 	if grace, is := errors.AsType[stopAfter](context.Cause(stopped)); is {
-		c.grace = time.Duration(grace)
+		linger, c.grace = 0, time.Duration(grace)
 	}
-	c.end(c.grace)
+	c.end(linger, c.grace)
 	result := c.reap()
 	ctx, cancel := context.WithTimeout(stopped, roomPatience)
 	defer cancel()

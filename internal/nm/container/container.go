@@ -174,3 +174,7 @@ type StartError struct {
 }
 
 func (e *StartError) Error() string { return e.Text }
+
+// Linger is how long the processes that a command leaves behind have to end by themselves.
+// A filter, as in `exec > >(tee log)`, still holds the last output when its shell exits.
+const Linger = time.Second / 2

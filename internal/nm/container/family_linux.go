@@ -44,15 +44,19 @@ func (f *family) init(h Handle) {
 	}
 }
 
-// end sends every process SIGTERM, and SIGKILL after grace, and returns when all are gone.
-func (f *family) end(grace time.Duration) {
-	signal, deadline := unix.SIGTERM, time.Now().Add(grace)
+// end leaves the processes alone for linger, then sends each SIGTERM, and SIGKILL after grace. It returns when all are gone.
+func (f *family) end(linger, grace time.Duration) {
+	const none unix.Signal = 0
+	signal, deadline := none, time.Now().Add(linger)
 	for {
 		pids := f.group.members(&census{})
 		if len(pids) == 0 {
 			return
 		}
-		if !time.Now().Before(deadline) {
+		if signal == none && !time.Now().Before(deadline) {
+			signal, deadline = unix.SIGTERM, time.Now().Add(grace)
+		}
+		if signal != none && !time.Now().Before(deadline) {
 			signal, deadline = unix.SIGKILL, time.Now().Add(killRound)
 		}
 		ctx, cancel := context.WithDeadline(context.Background(), deadline)

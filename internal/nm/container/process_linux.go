@@ -84,7 +84,7 @@ func (p *Process) waitAlone(ctx context.Context, grace time.Duration, warn func(
 		awaitProcess(ctx, Identity{p.handle.PID, p.handle.StartTicks}, 0)
 	}
 	warn()
-	p.end(grace)
+	p.end(0, grace)
 	relaying, cancel := context.WithTimeout(context.Background(), relayPatience)
 	defer cancel()
 	for _, relay := range p.handle.Relays {

@@ -57,7 +57,7 @@ func start(bundle string) (pid int, err error) {
 
 // Init is process 1 of a container, which the command could not well be: it would
 // ignore SIGTERM, and leave orphans unreaped. launch starts the command and returns its process.
-func Init(grace time.Duration, launch func() (pid, status int)) int {
+func Init(linger, grace time.Duration, launch func() (pid, status int)) int {
 	outliveSignals()
 	pid, status := launch()
 	if pid == 0 {
@@ -65,8 +65,9 @@ func Init(grace time.Duration, launch func() (pid, status int)) int {
 	}
 	status = await(pid)
 	// The kernel kills what is left when this process ends, so that gets its notice first.
-	if os.Getpid() == 1 && unix.Kill(-1, unix.SIGTERM) == nil {
-		time.AfterFunc(grace, func() { os.Exit(status) })
+	if os.Getpid() == 1 {
+		time.AfterFunc(linger, func() { _ = unix.Kill(-1, unix.SIGTERM) }) // fails only if none is left
+		time.AfterFunc(linger+grace, func() { os.Exit(status) })
 		await(0)
 	}
 	return status

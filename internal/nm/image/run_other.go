@@ -13,4 +13,4 @@ func probe(string) error { return errors.ErrUnsupported }
 func Run(string) int { return 1 }
 
 // Init needs Linux.
-func Init(time.Duration, func() (pid, status int)) int { return 1 }
+func Init(time.Duration, time.Duration, func() (pid, status int)) int { return 1 }
