@@ -84,13 +84,15 @@ func (c *Cluster) reconcileNode(n *node, hello *heddlev1.NodeUpdate) {
 		}
 	}
 	c.recall(n, hello)
+	// After a restore, the node may report the last of the logs of an application that is live here. That takes it off n.apps.
+	apps := inOrder(n.apps)
 	c.takeReports(n, hello)
-	c.settleUnreported(n, alive)
+	c.settleUnreported(n, apps, alive)
 	c.enforceOrders(n)
 }
 
 // settleUnreported deals with what should be on a node that did not mention it.
-func (c *Cluster) settleUnreported(n *node, alive map[string]bool) {
+func (c *Cluster) settleUnreported(n *node, apps []*app, alive map[string]bool) {
 	vanished := fmt.Sprintf("Node %s came back without it", n.id)
 	for _, k := range inOrder(n.containers) {
 		switch {
@@ -101,7 +103,7 @@ func (c *Cluster) settleUnreported(n *node, alive map[string]bool) {
 			c.launchMaster(k)
 		}
 	}
-	for _, a := range inOrder(n.apps) {
+	for _, a := range apps {
 		if c.awaitsMasterOn(a, n) {
 			c.masterExited(a, &heddlev1.Exit{Code: heddlev1.ExitAborted, Diagnostics: vanished}, a.attempt().State != heddlev1.Attempt_LAUNCHED)
 		}

@@ -149,3 +149,13 @@ func TestALateHelloLosesNoContainer(t *testing.T) {
 	require.NoError(t, b.NodeHello(late))
 	require.Len(t, b.view(j).Attempts, 2, "said again, it is true")
 }
+
+func TestARestoredApplicationStartsAgainIfItsNodeHasFinishedWithIt(t *testing.T) {
+	b := withNode(t)
+	j := b.submit(submission())
+	b.restart()
+	uploaded := &heddlev1.LogStatus{AppId: b.view(j).Id, State: heddlev1.LogStatus_SUCCEEDED}
+	again := b.startMaster(b.hello("n1:1", &heddlev1.NodeUpdate{Logs: []*heddlev1.LogStatus{uploaded}}))
+	require.EqualValues(t, 2, again.attempt.Number)
+	require.Equal(t, heddlev1.LogStatus_NOT_START, b.view(j).Nodes[0].Logs.State)
+}

@@ -136,6 +136,22 @@ func TestFinishedApplicationLeavesNothing(t *testing.T) {
 	require.ErrorContains(t, n.try(n.claims(), sh("true")), "its application has ended")
 }
 
+func TestFinishedApplicationRunsAgainAfterARestore(t *testing.T) {
+	t.Parallel()
+	n := startDefault(t)
+	n.succeed(n.launch(sh("true")))
+	n.finish(testApp)
+	await(t, "its removal", func() bool { return len(n.roster.allApps()) == 0 })
+
+	epoch := n.master.epoch.Add(100)
+	n.master.disconnect()
+	await(t, "the restored leader", func() bool { return n.rm.welcome.Load().Epoch == epoch })
+	require.Equal(t, "again\n", n.succeed(n.launch(sh("echo again"))))
+
+	n.finish(testApp)
+	require.ErrorContains(t, n.try(n.claims(), sh("true")), "its application has ended")
+}
+
 // echoService answers connections that begin with "ping", and notes what it is told.
 type echoService struct {
 	listener net.Listener

@@ -45,7 +45,7 @@ func (r *roster) forget(text string) {
 // tidy drops the tasks that nobody can launch again or needs to hear of.
 func (r *roster) tidy(now time.Time) {
 	r.change(func() {
-		maps.DeleteFunc(r.barred, func(_ string, since time.Time) bool { return now.Sub(since) > barLife })
+		maps.DeleteFunc(r.barred, func(_ string, b ban) bool { return now.Sub(b.since) > barLife })
 		for _, p := range r.apps {
 			maps.DeleteFunc(p.tasks, func(_ ids.Container, t *task) bool {
 				return t.Forgotten && now.UnixMilli() > t.Claims.ExpiresAtMs && now.Sub(t.changedAt) > tidyEvery

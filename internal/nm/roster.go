@@ -33,17 +33,24 @@ type roster struct {
 	apps map[ids.App]*app
 	// running holds the tasks that have not ended.
 	running map[ids.Container]*task
-	// barred holds the IDs of containers and applications that may no longer be launched, and since when.
-	barred  map[string]time.Time
+	// barred holds the IDs of containers and applications that may no longer be launched.
+	barred  map[string]ban
 	devices devices
 	// stopping refuses launches. Once detached, the next NodeManager answers for the containers.
 	stopping, detached bool
 }
 
+// A ban is an entry of roster.barred.
+type ban struct {
+	since time.Time
+	// epoch is that of the ResourceManager which said that an application had ended.
+	epoch int64
+}
+
 func newRoster(log logger, nodeID, journals string, outbox *outbox, resources map[string]int) *roster {
 	return &roster{
 		log: log, nodeID: nodeID, journals: journals, outbox: outbox, devices: newDevices(resources),
-		apps: map[ids.App]*app{}, running: map[ids.Container]*task{}, barred: map[string]time.Time{},
+		apps: map[ids.App]*app{}, running: map[ids.Container]*task{}, barred: map[string]ban{},
 	}
 }
 
@@ -146,14 +153,22 @@ func (r *roster) refuse(id ids.Container, reason string) error {
 	switch {
 	case r.stopping:
 		return status.Errorf(codes.Unavailable, "node %s is stopping", r.nodeID)
-	case !r.barred[id.Attempt.App.String()].IsZero():
+	case r.appEnded(id):
 		reason = "its application has ended"
-	case !r.barred[id.String()].IsZero():
+	case !r.barred[id.String()].since.IsZero():
 		reason = "it has been stopped"
 	case reason == "":
 		return nil
 	}
 	return status.Errorf(codes.FailedPrecondition, "%s cannot be launched: %s", id, reason)
+}
+
+// appEnded needs r.mu. A grant of a later epoch than the end comes from a restored
+// backup, in which the application goes on. It may once its former files are gone.
+func (r *roster) appEnded(id ids.Container) bool {
+	ended, barred := r.barred[id.Attempt.App.String()]
+	p := r.apps[id.Attempt.App]
+	return barred && (int64(id.Epoch) <= ended.epoch || p != nil && p.finished)
 }
 
 // add needs r.mu. The supervisor must conclude the task.
@@ -176,7 +191,7 @@ func (r *roster) stop(exit *heddlev1.Exit) {
 	t := r.find(id)
 	switch {
 	case t == nil:
-		r.barred[exit.ContainerId] = time.Now()
+		r.barred[exit.ContainerId] = ban{since: time.Now()}
 		r.outbox.exited(exit)
 	case r.running[id] == nil:
 		r.outbox.exited(t.Exit)
@@ -223,10 +238,10 @@ func (r *roster) end(t *task) (process *container.Process, detached bool) {
 }
 
 // finishApp bars an application. It returns it if it is here and is now to be removed, which dropApp must end.
-func (r *roster) finishApp(id ids.App) (p *app, known bool) {
+func (r *roster) finishApp(id ids.App, epoch int64) (p *app, known bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.barred[id.String()] = time.Now()
+	r.barred[id.String()] = ban{time.Now(), epoch}
 	if p = r.apps[id]; r.stopping || p == nil || p.finished {
 		return nil, r.stopping || p != nil
 	}

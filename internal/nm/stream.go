@@ -168,7 +168,7 @@ func (l *link) obey(command *heddlev1.NodeCommand) {
 	}
 	for _, text := range command.FinishedApps {
 		if id, err := ids.ParseApp(text); err == nil {
-			l.tenants.finish(id)
+			l.tenants.finish(id, l.rm.welcome.Load().Epoch)
 		}
 	}
 }

@@ -126,8 +126,8 @@ func (n *tenants) tellServices(p *app) (map[string][]byte, error) {
 }
 
 // finish ends an application's containers, and then removes all that it left.
-func (n *tenants) finish(id ids.App) {
-	p, known := n.roster.finishApp(id)
+func (n *tenants) finish(id ids.App, epoch int64) {
+	p, known := n.roster.finishApp(id, epoch)
 	if !known {
 		n.logs.FinishApp(id)
 	}
