@@ -23,7 +23,7 @@ const (
 	EnvContainerID = "CONTAINER_ID"
 	EnvNodeID      = "HEDDLE_NODE_ID"
 	EnvNodeHost    = "NM_HOST"
-	EnvAppID = "HEDDLE_APP_ID"
+	EnvAppID       = "HEDDLE_APP_ID"
 	// EnvMemory, in MiB, and EnvVCores are the container's size.
 	EnvMemory = "HEDDLE_MEMORY_MIB"
 	EnvVCores = "HEDDLE_VCORES"

@@ -24,7 +24,7 @@ type ledgers struct {
 	problem atomic.Pointer[error]
 }
 
-func (l *ledgers) step() {
+func (l *ledgers) auditLedgers() {
 	l.loop.post(func() {
 		l.loop.atRest = func() { l.note(l.loop.core.Audit(auditContainers)) }
 	})

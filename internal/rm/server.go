@@ -154,7 +154,7 @@ func (s *Server) begin(ctx context.Context) error {
 	s.every(min(time.Hour, time.Duration(s.opts.HistoryRetention)/10), func() {
 		s.loop.post(func() { s.loop.core.ForgetEndedBefore(time.UnixMilli(past.CutoffMs())) })
 	})
-	s.every(auditInterval, s.ledgers.step)
+	s.every(auditInterval, s.auditLedgers)
 	s.maintainLogStore()
 	s.followPeers(s.reconnectAll)
 	return nil
