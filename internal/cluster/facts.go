@@ -170,12 +170,30 @@ func (c *Cluster) recall(n *node, hello *heddlev1.NodeUpdate) {
 		diagnostics[exit.ContainerId] = exit.Diagnostics
 	}
 	for _, k := range hello.Ended {
-		if id, a := c.ownerOf(k.Id); a != nil && id.Epoch < c.cfg.Epoch && a.containers[k.Id] == nil && k.Size != nil {
-			k.NodeId, k.NodeHttpAddress, k.Diagnostics = n.id, n.info.HttpAddress, shorten(diagnostics[k.Id], maxKeptExitBytes)
-			k.FinishedAtMs = cmp.Or(k.FinishedAtMs, c.nowMs())
-			k.GrantedAtMs = cmp.Or(k.StartedAtMs, k.FinishedAtMs)
-			c.pending.Facts.Recalled = append(c.pending.Facts.Recalled, k)
-		}
+		c.recallEnded(n, k, diagnostics[k.Id])
+	}
+}
+
+// recallStray passes on the end of a container that outlived a restart without being adopted,
+// such as one whose application had just been killed.
+func (c *Cluster) recallStray(n *node, exit *heddlev1.Exit) {
+	claims := n.strays[exit.ContainerId]
+	if claims == nil {
+		return
+	}
+	delete(n.strays, exit.ContainerId)
+	c.recallEnded(n, &heddlev1.Container{
+		Id: exit.ContainerId, Size: claims.Size, Priority: claims.Priority, RequestId: claims.RequestId,
+		StartedAtMs: c.grantedAtMs(claims), ExitCode: exit.Code, Usage: exit.Usage,
+	}, exit.Diagnostics)
+}
+
+func (c *Cluster) recallEnded(n *node, k *heddlev1.Container, diagnostics string) {
+	if id, a := c.ownerOf(k.Id); a != nil && id.Epoch < c.cfg.Epoch && a.containers[k.Id] == nil && k.Size != nil {
+		k.NodeId, k.NodeHttpAddress, k.Diagnostics = n.id, n.info.HttpAddress, shorten(diagnostics, maxKeptExitBytes)
+		k.FinishedAtMs = cmp.Or(k.FinishedAtMs, c.nowMs())
+		k.GrantedAtMs = cmp.Or(k.StartedAtMs, k.FinishedAtMs)
+		c.pending.Facts.Recalled = append(c.pending.Facts.Recalled, k)
 	}
 }
 

@@ -32,6 +32,8 @@ type node struct {
 	orders orders
 
 	containers map[string]*container
+	// strays are those that ran at its last hello and were not adopted, until they end.
+	strays map[string]*heddlev1.ContainerClaims
 	// apps are those whose logs the node has yet to finish with, by ID.
 	apps map[string]*app
 	// entries stand for it in applications, by the state of their logs.

@@ -75,11 +75,13 @@ func (c *Cluster) reconcileNode(n *node, hello *heddlev1.NodeUpdate) {
 		}
 	}
 	alive := make(map[string]bool, len(hello.Started))
+	n.strays = map[string]*heddlev1.ContainerClaims{}
 	for _, claims := range hello.Started {
 		alive[claims.ContainerId] = true
 		if k := c.adopt(n, claims); k != nil {
 			c.started(k)
 		} else {
+			n.strays[claims.ContainerId] = claims
 			c.stopStray(n, claims.ContainerId)
 		}
 	}
@@ -127,12 +129,16 @@ func (c *Cluster) adopt(n *node, claims *heddlev1.ContainerClaims) *container {
 		return nil
 	}
 	delete(a.awaited, claims.ContainerId)
-	// Its token is the only record of when it was granted.
-	grantedAt := time.UnixMilli(min(claims.ExpiresAtMs-c.cfg.GrantExpiry.Milliseconds(), c.nowMs()))
+	grantedAt := time.UnixMilli(c.grantedAtMs(claims))
 	return c.newContainer(id, c.sched.Restore(c.now, scheduler.Allocation{
 		App: a.sched, Node: n.sched, Size: size, Asked: size, Priority: claims.Priority, RequestID: claims.RequestId, Master: isMaster,
 		TimeLimit: timeLimit(claims.TimeLimitMs), Gang: claims.Gang, GrantedAt: grantedAt.UnixNano(),
 	}), grantedAt)
+}
+
+// grantedAtMs reads a container's token, which after a restart is the only record of when it was granted.
+func (c *Cluster) grantedAtMs(claims *heddlev1.ContainerClaims) int64 {
+	return min(claims.ExpiresAtMs-c.cfg.GrantExpiry.Milliseconds(), c.nowMs())
 }
 
 func (c *Cluster) ownerOf(name string) (ids.Container, *app) {
@@ -164,6 +170,7 @@ func (c *Cluster) foundOn(n *node, appID string) {
 
 // strayExited takes the exit of a container that ended before a restart, or has been reported before.
 func (c *Cluster) strayExited(n *node, exit *heddlev1.Exit) {
+	c.recallStray(n, exit)
 	id, a := c.ownerOf(exit.ContainerId)
 	if a != nil && a.containers[exit.ContainerId] == nil && c.inheritable(a, id) {
 		c.settle(a, n, exit)

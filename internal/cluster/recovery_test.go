@@ -159,3 +159,23 @@ func TestARestoredApplicationStartsAgainIfItsNodeHasFinishedWithIt(t *testing.T)
 	require.EqualValues(t, 2, again.attempt.Number)
 	require.Equal(t, heddlev1.LogStatus_NOT_START, b.view(j).Nodes[0].Logs.State)
 }
+
+func TestAContainerThatIsStoppingDuringARestartIsRecorded(t *testing.T) {
+	b := withNode(t)
+	j := b.submit(submission())
+	task := b.runTasks(j, 1)[0]
+	b.wait(99 * time.Second)
+	_, err := b.Kill(owner, &heddlev1.KillRequest{AppId: b.view(j).Id})
+	require.NoError(t, err)
+	b.flush()
+	b.restart()
+	require.Empty(t, b.hello("n1:1", &heddlev1.NodeUpdate{Started: b.claims(task.Token)}).Facts.Recalled)
+
+	recalled := b.exit(task.Token, heddlev1.ExitAppFinished).Facts.Recalled
+	require.Len(t, recalled, 1)
+	require.Equal(t, task.ContainerId, recalled[0].Id)
+	require.EqualValues(t, 1024, recalled[0].Size.MemoryMib)
+	require.EqualValues(t, heddlev1.ExitAppFinished, recalled[0].ExitCode)
+	require.EqualValues(t, 100_000, recalled[0].FinishedAtMs-recalled[0].GrantedAtMs)
+	require.Empty(t, b.exit(task.Token, heddlev1.ExitAppFinished).Facts.Recalled, "once is enough")
+}
