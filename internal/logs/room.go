@@ -107,8 +107,11 @@ func (c *claim) Write(p []byte) (int, error) {
 	if r.shortfall(more) <= 0 {
 		return len(p), nil
 	}
-	if err := r.clear(c.ctx, c, more); err != nil {
-		return 0, err
+	// A file's size is known only at its end. One that is most of the store already may never fit, so nothing more goes for it.
+	if c.bytes.Load() <= r.held.Load()/2 {
+		if err := r.clear(c.ctx, c, more); err != nil {
+			return 0, err
+		}
 	}
 	if r.held.Load() > r.limit {
 		return 0, noRoom{fmt.Sprintf("the log store is at its limit of %s: raise log_store_size", resource.Size(r.limit)), c.bytes.Load() > r.limit/4}

@@ -76,14 +76,15 @@ func TestOneUsersLogsDisplaceOnlyTheirOwn(t *testing.T) {
 
 func TestDroppedLogsAreStatedInTheirPlace(t *testing.T) {
 	s := open(t, Config{Size: testLimit})
-	oldest, newest, huge := ids.App{Seq: 1}, ids.App{Seq: 2}, ids.App{Cluster: 1, Seq: 3}
-	for _, app := range []ids.App{oldest, newest} {
-		_, err := send(t, s, app, testLimit*2/3)
+	const count = 12
+	for seq := range int32(count) {
+		_, err := send(t, s, ids.App{Seq: seq + 1}, testLimit/10)
 		require.NoError(t, err)
 	}
-	require.Empty(t, read(t, s, &heddlev1.LogRequest{AppId: newest.String()})[0].Missing)
+	oldest, newest, huge := ids.App{Seq: 1}, ids.App{Seq: count}, ids.App{Seq: count + 1}
 	_, err := send(t, s, huge, 2*testLimit)
 	require.NoError(t, err)
+	require.Empty(t, read(t, s, &heddlev1.LogRequest{AppId: newest.String()})[0].Missing, "logs that could never fit must not take all the others along")
 	for _, app := range []ids.App{oldest, huge} {
 		chunks := read(t, s, &heddlev1.LogRequest{AppId: app.String()})
 		require.Len(t, chunks, 1)
