@@ -66,7 +66,7 @@ func (n *tenants) prepare(p *app, user string, serviceData map[string][]byte) (m
 }
 
 // isolate gives an application its own shared memory, if the node can and it has none yet. It needs p.mu.
-func (n *tenants) isolate(p *app) (err error) {
+func (n *tenants) isolate(p *app) error {
 	if p.namespaces != nil {
 		return nil
 	}
@@ -78,7 +78,11 @@ func (n *tenants) isolate(p *app) (err error) {
 			}
 		}
 	})
-	p.namespaces, err = n.shm.open(p.id, adopted)
+	// Earlier launches read the field without the lock, so it is written at most once.
+	namespaces, err := n.shm.open(p.id, adopted)
+	if namespaces != nil {
+		p.namespaces = namespaces
+	}
 	return err
 }
 
