@@ -192,7 +192,14 @@ func (c *cluster) requireNothingLeft() {
 }
 
 func (h *host) leftovers() (left []string) {
+	keepers := 0
 	for _, pid := range h.processes() {
+		// The running NodeManager has one keeper. Those of earlier ones must have gone.
+		if commandOf(pid) == "heddle-keeper" {
+			if keepers++; keepers == 1 {
+				continue
+			}
+		}
 		if pid != h.daemon.PID() {
 			left = append(left, fmt.Sprintf("process %d on %s: %s", pid, h.name, commandOf(pid)))
 		}

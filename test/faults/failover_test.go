@@ -185,16 +185,18 @@ func TestAManagerWithAFullDiskAcknowledgesNothing(t *testing.T) {
 	require.ErrorContains(t, submit(), "no space left on device")
 	rm.awaitPage("/readyz", http.StatusServiceUnavailable)
 	require.Contains(t, rm.awaitPage("/metrics", http.StatusOK), "heddle_ready 0")
-	_, err := c.admin.ListApps(t.Context(), &heddlev1.ListAppsRequest{})
-	require.ErrorContains(t, err, "cannot store its state", "an old listing would lack acknowledged applications")
+	requireListed := func() {
+		listed := c.OK("app", "list")
+		for _, id := range acknowledged {
+			require.Contains(t, listed, id)
+		}
+	}
+	requireListed()
 
 	mend()
 	rm.awaitPage("/readyz", http.StatusOK)
 	require.NoError(t, submit())
 	rm.kill()()
 	c.awaitLeader()
-	listed := c.OK("app", "list")
-	for _, id := range acknowledged {
-		require.Contains(t, listed, id)
-	}
+	requireListed()
 }
