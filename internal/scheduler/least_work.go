@@ -32,6 +32,8 @@ const (
 
 	// A job that is less than one part in smallPart of its user's work, and one of few, is judged by itself.
 	fewJobs, smallPart = 4, 20
+	// A user with more jobs than this, now and of late, has split their work, even if each is a gang.
+	fewGangs = 16
 )
 
 // work is what is known of a demand's work. Amounts are in MiB, as partition.weigh gives them, times seconds.
@@ -61,19 +63,23 @@ type userHistory struct {
 	// logSeconds averages the logarithm of how long their latest jobs' tasks took.
 	logSeconds  average
 	taskSeconds float64
-	recent      float64 // the work of their ended jobs, fading
-	recentAt    instant
+	// recent is the work of their ended jobs, and recentJobs their number. Both fade.
+	recent, recentJobs float64
+	recentAt           instant
 }
 
 func (h *userHistory) jobEnded(now instant, done float64) {
-	h.recent, h.recentAt = h.recentWork(now)+done, now
+	fade := h.fade(now)
+	h.recent, h.recentJobs, h.recentAt = h.recent*fade+done, h.recentJobs*fade+1, now
 }
 
-func (h *userHistory) recentWork(now instant) float64 {
-	if h.recent == 0 {
+func (h *userHistory) recentWork(now instant) float64 { return h.recent * h.fade(now) }
+
+func (h *userHistory) fade(now instant) float64 {
+	if h.recentJobs == 0 {
 		return 0
 	}
-	return h.recent * math.Exp2(-float64(now-h.recentAt)/float64(recentHalfLife))
+	return math.Exp2(-float64(now-h.recentAt) / float64(recentHalfLife))
 }
 
 func (leastWork) taskEnded(a *Allocation) {
@@ -149,6 +155,8 @@ func (leastWork) standing(d *demand) rank {
 	switch {
 	case held < fairShare:
 	case r[1] == overdueClass && p.clock.since(d.work.waitingSince) >= longestPatience:
+	case d.work.gang && float64(len(u.all))+d.app.history.recentJobs*d.app.history.fade(p.clock) > fewGangs:
+		r[1] = splitClass + step(held/u.weight)
 	case d.work.gang: // it cannot make do with a part of what it asks for, so what its user holds is left out
 		r[1] = ordinaryClass + step(u.workLeft)
 	case len(u.all) <= fewJobs && d.work.left*smallPart < u.workLeft: // a quick job beside a large one is no split

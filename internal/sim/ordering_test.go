@@ -48,6 +48,9 @@ func TestSplittingWorkWinsNoMoreThanAShare(t *testing.T) {
 		"copies: 3000, every: 1s, stages: [{duration: 10s}]",
 		"copies: 300, every: 10s, stages: [{count: 10, duration: 10s}]",
 		"copies: 30, every: 100s, stages: [{count: 100, duration: 10s}]",
+		"copies: 600, stages: [{count: 5, gang: true, duration: 10s}]",
+		"copies: 3000, every: 1s, stages: [{count: 1, gang: true, duration: 10s}]",
+		"copies: 600, every: 5s, stages: [{count: 5, gang: true, duration: 10s}]",
 	} {
 		last := ends(t, tenSlots+"jobs:\n- {name: whole, user: ann, stages: [{count: 1000, duration: 10s}]}\n- {user: bob, "+split+"}")
 		require.Less(t, last["whole"], 2200.0, split)
