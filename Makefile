@@ -31,15 +31,14 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 dist: $(NFPM)
 	VERSION='$(VERSION)' NFPM='$(NFPM)' PLATFORMS='$(PLATFORMS)' deploy/package/dist.sh
 
-# The packages with goroutines run under the race detector, which needs a C compiler.
-CONCURRENT = $(shell go list ./api/... ./internal/... | grep -E '/(api|console|daemon|hadoop|history|logs|mr/master|mr/task|nm|rm|store|view|web|wire)(/|$$)')
-RACE = $(if $(shell command -v $$(go env CC)),CGO_ENABLED=1 go test -race,go test)
 test:
-	@go test -timeout=20m $(filter-out $(CONCURRENT),$(shell go list ./...))
-	@$(RACE) -timeout=20m $(CONCURRENT)
+	@go test -timeout=20m ./...
 
-# The end-to-end tests, with the race detector in every daemon, command and master. Needs a C compiler.
+# The packages with goroutines, and then the end-to-end tests, with the race detector in every daemon,
+# command and master. Needs a C compiler.
+CONCURRENT = $(shell go list ./api/... ./internal/... | grep -E '/(api|console|daemon|hadoop|history|logs|mr/master|mr/task|nm|rm|store|view|web|wire)(/|$$)')
 test-race:
+	CGO_ENABLED=1 go test -timeout=20m -race $(CONCURRENT)
 	CGO_ENABLED=1 go test -count=1 -timeout=40m -race ./test/e2e
 
 # Builds the released commit, so it needs the history.
